@@ -8,6 +8,7 @@ from diffusers import ControlNetModel, DiffusionPipeline, StableDiffusionPipelin
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from .attention import tile_attention
 from .locate import locate, no_model
 from .pipelines.sdxl import GridXLText2VideoPipeline
 from .pipelines.text_to_video import GridText2VideoPipeline
@@ -45,6 +46,9 @@ def load_pipeline(
             raise no_model(model) from error
         pipeline = GridXLText2VideoPipeline if "text_encoder_2" in index else GridText2VideoPipeline
         pipe = pipeline.from_pretrained(name, dtype=dtype)
+    if (device.type, dtype) == ("cpu", torch.bfloat16):
+        for unet in pipe.unets:
+            tile_attention(unet)
     if offload:
         pipe.enable_model_cpu_offload(device=device)
         return pipe

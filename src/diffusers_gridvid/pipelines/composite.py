@@ -45,6 +45,10 @@ class Composite(GridCheckpoint):
                 module.to(memory_format=torch.channels_last)
 
     @property
+    def unets(self) -> list[Any]:
+        return [unet for name, unet in self.components.items() if name.endswith("unet") and unet is not None]
+
+    @property
     def key_stage(self) -> Any:
         """The key stage as a pipeline of its own. It shares this one's components."""
         return self._stage(self._key_class)
@@ -74,9 +78,8 @@ class Composite(GridCheckpoint):
 
     def compile_blocks(self, **kwargs: Any) -> None:
         """Compile each UNet's repeated blocks, which takes far less time than compiling it whole."""
-        for name, unet in self.components.items():
-            if name.endswith("unet") and unet is not None:
-                unet.compile_repeated_blocks(**kwargs)
+        for unet in self.unets:
+            unet.compile_repeated_blocks(**kwargs)
 
     def _stage(self, stage_class: type, **swaps: Any) -> Any:
         offered = {**self.config, **self.components, "requires_safety_checker": False, **swaps}
