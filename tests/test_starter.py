@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from diffusers import DiffusionPipeline
-from miniatures import seeded
+from miniatures import grid_pipeline, seeded
 from PIL import Image
 from test_video import count_calls
 
@@ -62,6 +62,8 @@ def test_it_refuses_what_it_cannot_draw(starter):
     noise = np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)
     with pytest.raises(ValueError, match="cannot represent"):
         starter("a fox", image=Image.fromarray(noise))
+    with pytest.raises(ValueError, match="cannot represent"):
+        starter.interpolate([starter("a fox", 1).frames[0][0]] * 12 + [Image.fromarray(noise)], 2)
 
 
 def test_it_refuses_real_footage(starter, shared):
@@ -71,11 +73,16 @@ def test_it_refuses_real_footage(starter, shared):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_the_examples_run_as_pasted(example, tmp_path, monkeypatch):
+def test_the_examples_run_as_pasted(example, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(example)])
+    if example.stem == "sdxl":  # The one that the starter cannot serve.
+        grid_pipeline(xl=True).save_pretrained("miniature")
+        sys.argv.append("miniature")
+    if example.stem == "grid_4x4":
+        request.getfixturevalue("emoji_world")
     runpy.run_path(str(example))
-    videos = [file for file in tmp_path.iterdir() if file.suffix != ".png"]
+    videos = [file for file in tmp_path.iterdir() if file.suffix not in (".png", "")]
     assert videos and all(len(list(read_video(video))) >= 19 for video in videos)
 
 

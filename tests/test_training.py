@@ -156,6 +156,12 @@ def test_freezing(train, stock_folder, part, frozen, free):
     assert any(free in name for name in names) and not any(frozen in name for name in names)
 
 
+def test_a_4x4_model_learns_from_sprites(train, sprite_folder):
+    train("--grid", 4, "--set", "sprite_clips=3", data=f"sprites:{sprite_folder}")
+    pipe = load_pipeline("out")
+    assert pipe.interpolation_unet is None and len(pipe.key_grid("a kite").frames[0]) == 16
+
+
 def test_a_sprite_world_from_scratch_declares_its_domain_until_it_is_fine_tuned(train, sprite_folder):
     train("--set", "sprite_clips=24", data=f"sprites:{sprite_folder}", base="scratch")
     with pytest.raises(ValueError, match="only these: kite, nut, tent"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -25,9 +26,12 @@ _SIZE, _SMALLEST, _LARGEST = 64, 44, 96
 _BOUNCE_HEIGHT, _BOUNCE_FRAMES, _GROWTH_FRAMES = 48, 18, 27
 _HEADINGS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 _PULSES = ("growing", "shrinking")
-_CLIP_FRAMES = 12
-_GENERAL_SHARE = 0.5  # The other clips are openings.
+_LAP_FRAMES, _PERIOD = 72, 216  # To cross the frame, and for every motion to repeat.
+_CLIP_FRAMES, _TWO_WINDOWS = 12, 7
 _TILE, _BORDER = 128, 16
+
+Combination = tuple[str, str, str]
+"""A subject, a motion and a scene."""
 
 
 @dataclass(frozen=True)
@@ -130,41 +134,73 @@ class SpriteWorld:
             image.paste(sprite, (int(x) - sprite.width // 2 + dx, int(y) - sprite.height // 2 + dy), sprite)
         return image
 
-    def clips(self, count: int, seed: int = 0) -> Iterator[Clip]:
-        """Short training clips. Each is rendered at one of the three strides, so no frame is encoded in vain."""
+    def clips(self, count: int, seed: int = 0, consecutive: int = 0) -> Iterator[Clip]:
+        """Short training clips: for a 2x2 model, or for one whose key grid holds `consecutive` frames."""
         rng = random.Random(seed)
         combinations = [triple for triple in product(self.tiles, MOTIONS, SCENES) if not is_held_out(*triple)]
         rng.shuffle(combinations)
-        # A pulsing subject has four sizes to learn where the others have one, so it opens twice as often.
-        openings = combinations + [triple for triple in combinations if triple[1] in _PULSES]
-        general = round(count * _GENERAL_SHARE)
-        for index in range(count):
-            if index < general:
-                take, spacing = (
-                    _lattice_take(*combinations[index % len(combinations)], rng),
-                    rng.choice((9, 9, 3, 3, 1)),
-                )
-                # A pulsing clip that can serve a key grid must begin by doing what its caption says.
-                latest = 18 if take.motion in _PULSES and spacing > 1 else 72
-                if rng.random() < 0.65:
-                    start: float = 0 if spacing == 9 else rng.randrange(0, latest, spacing)
-                else:
-                    start, take = rng.uniform(0, latest), _off_lattice(take, rng)
-            else:
-                take, spacing, start = opening_take(*openings[index % len(openings)]), 9, 0
-            frames = [start + step * spacing for step in range(_CLIP_FRAMES)]
+        plans = (
+            _whole_grids(combinations, count, consecutive, rng) if consecutive else _thirds(combinations, count, rng)
+        )
+        for index, (take, start, spacing, length, opens) in enumerate(plans):
+            frames = [start + step * spacing for step in range(length)]
             yield Clip(
                 name=f"sprite {index}",
                 caption=take.caption(motion=rng.random() > 0.08, scene=rng.random() > 0.08),
                 identity=f"{self.look} {take.subject} {take.scene} {[take.pose(frame) for frame in frames]}",
                 read=partial(self._read, take, frames),
                 spacing=spacing,
-                opens="never" if index < general else "first",
+                opens="first" if opens else "never",
                 may_cut=False,
             )
 
     def _read(self, take: Take, frames: list[float], fps: float | None) -> Iterator[Image.Image]:
         return (self.render(take, frame) for frame in frames)
+
+
+class _Excerpt(NamedTuple):
+    """Frames of a take at one stride, so that none is encoded in vain."""
+
+    take: Take
+    start: float
+    spacing: int
+    length: int = _CLIP_FRAMES
+    opens: bool = False
+
+
+def _thirds(combinations: list[Combination], count: int, rng: random.Random) -> Iterator[_Excerpt]:
+    """A third are any path, a third are the key frames of openings, and a third are the windows between those."""
+    third = count // 3
+    for index in range(third):
+        take, spacing = _lattice_take(*combinations[index % len(combinations)], rng), rng.choice((9, 9, 3, 3, 1))
+        latest = _latest_start(take) if spacing > 1 else _LAP_FRAMES
+        if rng.random() < 0.65:
+            yield _Excerpt(take, 0 if spacing == 9 else rng.randrange(0, latest, spacing), spacing)
+        else:
+            start = rng.uniform(0, latest)
+            yield _Excerpt(_off_lattice(take, rng), start, spacing)
+    # A pulsing subject has four sizes to learn where the others have one, so it opens twice as often.
+    openings = combinations + [triple for triple in combinations if triple[1] in _PULSES]
+    for index in range(third, count - third):
+        yield _Excerpt(opening_take(*openings[index % len(openings)]), 0, 9, opens=True)
+    # A bounce covers three times the ground of any other motion, and its in-betweens are the hardest.
+    windows = combinations + 2 * [triple for triple in combinations if triple[1] == "bouncing"]
+    for _ in range(third):
+        take, spacing = opening_take(*rng.choice(windows)), rng.choice((3, 1))
+        yield _Excerpt(take, rng.randrange(0, _PERIOD, 3 * spacing), spacing, _TWO_WINDOWS)
+
+
+def _whole_grids(combinations: list[Combination], count: int, cells: int, rng: random.Random) -> Iterator[_Excerpt]:
+    """Every combination's opening first, long enough to be continued once. Then any later stretch."""
+    for index in range(count):
+        opens = index < len(combinations)
+        take = opening_take(*combinations[index % len(combinations)])
+        yield _Excerpt(take, 0 if opens else rng.randrange(_latest_start(take)), 1, 2 * cells, opens)
+
+
+def _latest_start(take: Take) -> int:
+    """A pulsing clip that can serve a key grid must begin by doing what its caption says."""
+    return 18 if take.motion in _PULSES else _LAP_FRAMES
 
 
 def _off_lattice(take: Take, rng: random.Random) -> Take:

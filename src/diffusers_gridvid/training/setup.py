@@ -70,7 +70,8 @@ def make_setup(data: str, layers: Sequence[dict[str, Any]] = ()) -> Setup:
     builds_base = base is None or (inherited.domain is not None and data != "sprites")
     if world:
         source = "a sprite world of " + ("the owner's pictures" if folder else "Noto Color Emoji")
-        return Setup(config, grid, source, partial(world.clips, config.sprite_clips, config.seed), builds_base)
+        clips = partial(world.clips, config.sprite_clips, config.seed, grid.side**2 if grid.side > 2 else 0)
+        return Setup(config, grid, source, clips, builds_base)
     return Setup(config, grid, Path(data).resolve().name, partial(find_clips, Path(data)), builds_base)
 
 
