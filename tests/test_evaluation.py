@@ -14,6 +14,7 @@ from transformers import CLIPConfig, CLIPModel, Dinov2Config, Dinov2Model
 
 from diffusers_gridvid import read_video, write_video
 from diffusers_gridvid.data.backdrops import backdrop
+from diffusers_gridvid.data.sources import find_clips
 from diffusers_gridvid.data.sprites import SpriteWorld
 from diffusers_gridvid.evaluation import pixels
 from diffusers_gridvid.evaluation.in_betweens import cross_fade, minterpolate
@@ -23,6 +24,7 @@ from diffusers_gridvid.evaluation.protocols import PROTOCOLS, sprite_takes
 from diffusers_gridvid.evaluation.scoring import Totals, as_video, score_video
 from diffusers_gridvid.evaluation.statistics import InceptionScore, Moments, frechet_distance
 
+VISION = {**SMALL, "image_size": 224, "patch_size": 56}
 NO_NETWORKS = ["--dino", "none", "--clip", "none"]
 
 
@@ -108,6 +110,34 @@ def test_spoilt_footage_scores_worse(shared):
     )
 
 
+def test_mis_captioned_footage_scores_worse(shared, tmp_path):
+    """With a miniature CLIP that has been fitted to these very clips."""
+    clips = list(islice(find_clips(shared / "clips"), 4))
+    captions, videos = [clip.caption for clip in clips], [list(islice(clip.read(12), 4)) for clip in clips]
+    save_miniature_clip(tmp_path)
+    networks = Networks.load({"clip": str(tmp_path), "dino": "none"}, torch.device("cpu"))
+    clip = networks.loaded["clip"]
+    text = clip.tokenizer(captions, padding=True, truncation=True, return_tensors="pt")
+    optimizer = torch.optim.Adam(clip.model.float().parameters(), 2e-3)
+    pictures = torch.cat([clip._inputs(as_video(video[:1])) for video in videos])
+    for _ in range(60):
+        optimizer.zero_grad()
+        clip.model(**text, pixel_values=pictures, return_loss=True).loss.backward()
+        optimizer.step()
+    for video, right, wrong in zip(videos, captions, captions[::-1], strict=True):
+        true, spoilt = (score_video(video, caption, networks).scores["clipsim"] for caption in (right, wrong))
+        assert true > spoilt + 0.1
+
+
+def save_miniature_clip(folder):
+    parts = base_parts()
+    torch.manual_seed(0)
+    CLIPModel(CLIPConfig(text_config=parts["text_encoder"].config.to_dict(), vision_config=VISION)).save_pretrained(
+        folder
+    )
+    parts["tokenizer"].save_pretrained(folder)
+
+
 def write_classifier(path, side, classes):
     graph = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["" : 13]> '
@@ -120,12 +150,8 @@ def write_classifier(path, side, classes):
 
 
 def test_every_metric_runs_on_miniature_networks(gridvid, checkpoint, clip_folder):
-    parts, vision = base_parts(), {**SMALL, "image_size": 224, "patch_size": 56}
-    CLIPModel(CLIPConfig(text_config=parts["text_encoder"].config.to_dict(), vision_config=vision)).save_pretrained(
-        "clip"
-    )
-    parts["tokenizer"].save_pretrained("clip")
-    Dinov2Model(Dinov2Config(**vision)).save_pretrained("dino")
+    save_miniature_clip("clip")
+    Dinov2Model(Dinov2Config(**VISION)).save_pretrained("dino")
     write_classifier("i3d.onnx", 224, 400)
     write_classifier("c3d.onnx", 112, 101)
     arguments = [

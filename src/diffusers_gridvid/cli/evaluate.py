@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--against compares two folders of videos.")
     if is_folder and args.output.resolve().is_relative_to(target.resolve()):
         raise ValueError(f"The output must lie outside {target}, or its videos would be scored too.")
-    shared.quiet_libraries()
+    shared.import_libraries()
 
     from ..data.clip import Clip
     from ..data.sources import find_clips

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     if args.space is not None:
         beside = args.output and args.output.with_name(f"{args.output.name}-space")
         space = Destination(args.space or args.repo, "space", args.public, beside)
-    shared.quiet_libraries()
+    shared.import_libraries()
 
     from ..hub.publish import publish_model, publish_space
 

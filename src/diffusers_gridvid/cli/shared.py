@@ -1,10 +1,13 @@
 """Arguments and steps that several commands have in common."""
 
 import argparse
+import gc
 import math
 import re
 import secrets
 from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +74,10 @@ def add_drawing_arguments(parser: argparse.ArgumentParser) -> None:
     add_device_arguments(parser)
 
 
-def quiet_libraries() -> None:
-    """Leave one progress bar, the video's."""
+@cache
+def import_libraries() -> None:
+    """Import torch, diffusers and transformers, leaving one progress bar: the video's."""
+    gc.disable()  # They make millions of objects that never die. Scanning those is a third of a short command's time.
     import diffusers
     import transformers
 
@@ -80,6 +85,9 @@ def quiet_libraries() -> None:
         library.utils.logging.disable_progress_bar()
         # They warn of every cast, and of the torchvision that we never use.
         library.utils.logging.get_logger(f"{library.__name__}.{chatter}").setLevel("ERROR")
+    import_module("..loading", __package__)
+    gc.freeze()
+    gc.enable()
 
 
 def load(args: argparse.Namespace, model: str | None = None) -> Any:
@@ -88,7 +96,7 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
 
     name = locate(model or args.model)
 
-    quiet_libraries()
+    import_libraries()
 
     import torch
 

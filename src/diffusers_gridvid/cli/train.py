@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     base = reduce(merge, layers).get("base", "scratch")
     if base != "scratch":
         locate(str(base))
-    shared.quiet_libraries()
+    shared.import_libraries()
 
     from ..training import launch
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from . import pixels
 from .in_betweens import score_in_betweens
 from .judge import SpriteJudge
 from .networks import Networks
-from .protocols import Protocol, sprite_takes
+from .protocols import Protocol, rendered_clip, sprite_takes
 from .report import write_report
 from .scoring import SCORES_FORMAT, Totals, as_video, score_clip
 
@@ -47,38 +48,39 @@ class Evaluation:
         self, pipe: Any, prompts: list[str] | None, protocol: Protocol, world: SpriteWorld | None, **options: Any
     ) -> dict[str, Any]:
         """With a sprite `world` and no `prompts`, the prompts and the reference come from it, and a judge looks."""
-        grid, references, judged = pipe.grid_config, self._reference_clips(), {}
+        grid = pipe.grid_config
         takes = list(sprite_takes(world, self.limit or _SPRITE_PROMPTS)) if world and prompts is None else []
         prompts = [take.caption() for take in takes] or protocol.expand(prompts or [])[: self.limit]
-        for prompt in prompts:
-            pipe.check_prompt(prompt)
-        self.facts.update(frames=protocol.frames, device=str(pipe.device), dtype=str(pipe.unet.dtype), **options)
-        folder = self.output / "videos" / _fingerprint(pipe, self.facts)
-
-        def draw(number: int, prompt: str) -> Iterator[Any]:
-            return pipe.stream(prompt, protocol.frames, generator=torch.Generator().manual_seed(number), **options)
-
-        pipe.set_progress_bar_config(disable=True)
-        clips = [_keep(folder, n, prompt, grid.fps, draw) for n, prompt in enumerate(tqdm(prompts, "drawing"))]
-        truths: Iterable[Clip] = references or ()
+        clips = self._draw(pipe, prompts, protocol.frames, options)
         if world and takes:
-            truths = [_rendered(world, take, protocol.frames) for take in takes]
+            truths: Iterable[Clip] = [rendered_clip(world, take, protocol.frames, grid.size) for take in takes]
             # The reference passes through the same encoder, so that compression counts against both alike.
-            rendered = self.output / "videos" / f"rendered-{protocol.frames}-{world.look[:12]}"
-            references = [
-                _keep(rendered, n, c.caption, grid.fps, lambda n, _: truths[n].read(None)) for n, c in enumerate(truths)
-            ]  # type: ignore[index]
-            judge = SpriteJudge(world)
-            judged = {
-                clip.name: _judge(judge, clip, take) for clip, take in zip(tqdm(clips, "judging"), takes, strict=True)
-            }
+            folder = self.output / "videos" / f"rendered-{protocol.frames}-{grid.width}x{grid.height}-{world.look[:12]}"
+            references: Iterable[Clip] | None = [
+                _keep(folder, number, clip.caption, grid.fps, partial(clip.read, None))
+                for number, clip in enumerate(truths)
+            ]
+            judge, pairs = SpriteJudge(world), zip(tqdm(clips, "judging"), takes, strict=True)
+            judged = {clip.name: _judge(judge, clip, take, grid.planner.stride) for clip, take in pairs}
+        else:
+            truths, references, judged = self._reference_clips() or (), self._reference_clips(), {}
         extra = {}
         if grid.side == 2 and grid.recipe != "stock":
-            truths = truths if takes else self._reference_clips() or ()
-            extra = score_in_betweens(
-                pipe, islice(truths, _IN_BETWEEN_CLIPS), self.networks.loaded.get("dino"), options
-            )
+            dino = self.networks.loaded.get("dino")
+            extra = score_in_betweens(pipe, islice(truths, _IN_BETWEEN_CLIPS), dino, options)
         return self._score(clips, references, grid.fps, protocol.frames, judged, extra)
+
+    def _draw(self, pipe: Any, prompts: list[str], frames: int, options: dict[str, Any]) -> list[Clip]:
+        """Each prompt's video, with its number as the seed."""
+        for prompt in prompts:
+            pipe.check_prompt(prompt)
+        self.facts.update(frames=frames, device=str(pipe.device), dtype=str(pipe.unet.dtype), **options)
+        folder, clips = self.output / "videos" / _fingerprint(pipe, self.facts), []
+        pipe.set_progress_bar_config(disable=True)
+        for number, prompt in enumerate(tqdm(prompts, "drawing")):
+            draw = partial(pipe.stream, prompt, frames, generator=torch.Generator().manual_seed(number), **options)
+            clips.append(_keep(folder, number, prompt, pipe.grid_config.fps, draw))
+        return clips
 
     def _reference_clips(self) -> Iterable[Clip] | None:
         return _usable(find_clips(self.reference, need_captions=False)) if self.reference else None
@@ -126,7 +128,7 @@ class Evaluation:
         if clip.name.startswith("videos/") and (self.output / clip.name).exists():
             return clip.name
         folder = self.output / "videos" / hashlib.sha256(clip.identity.encode()).hexdigest()[:12]
-        return _keep(folder, 0, clip.caption, 12, lambda *_: islice(clip.read(12), 240)).name
+        return _keep(folder, 0, clip.caption, 12, lambda: islice(clip.read(12), 240)).name
 
 
 def claim_output(output: Path) -> None:
@@ -143,10 +145,11 @@ def _usable(found: Iterable[Clip | Rejection]) -> Iterator[Clip]:
             tqdm.write(f"Skipped {clip.name}: {clip.reason}")
 
 
-def _keep(folder: Path, number: int, caption: str, fps: float, make: Any) -> Clip:
+def _keep(folder: Path, number: int, caption: str, fps: float, make: Callable[[], Iterable[Any]]) -> Clip:
+    """The video at its place in `folder`, made only if it is not there yet."""
     path = folder / f"{number:05d}-{hashlib.sha256(caption.encode()).hexdigest()[:8]}.mp4"
     if not path.exists():
-        draft = write_video(make(number, caption), path.with_name(f".{path.name}"), fps, overwrite=True)
+        draft = write_video(make(), path.with_name(f".{path.name}"), fps, overwrite=True)
         path.with_suffix(".txt").write_text(caption, encoding="utf-8")
         draft.replace(path)
     return file_clip(path, path.relative_to(folder.parents[1]).as_posix(), caption)
@@ -162,17 +165,13 @@ def _fingerprint(pipe: Any, facts: dict[str, Any]) -> str:
     return digest.hexdigest()[:12]
 
 
-def _rendered(world: SpriteWorld, take: Take, frames: int) -> Clip:
-    return Clip(take.caption(), take.caption(), "", lambda fps: (world.render(take, frame) for frame in range(frames)))
-
-
-def _judge(judge: SpriteJudge, clip: Clip, take: Take) -> dict[str, float]:
+def _judge(judge: SpriteJudge, clip: Clip, take: Take, stride: int) -> dict[str, float]:
     frames = list(islice(clip.read(None), 28))
     verdict = judge(frames)
     scores = {f"{name}_right": float(value == getattr(take, name)) for name, value in verdict._asdict().items()}
     if is_held_out(take.subject, take.motion, take.scene):
         scores["all_right_on_unseen"] = min(scores.values())
-    if len(frames) == 28:
+    if len(frames) == 28 and stride > 1:
         levels = [pixels.sharpness(as_video([frame])) for frame in frames]
         scores["in_between_sharpness"] = (sum(levels) - sum(levels[::9])) / 24 / (sum(levels[::9]) / 4)
     return scores

@@ -47,7 +47,7 @@ def minterpolate(frames: list[Image.Image], factor: int) -> list[Image.Image]:
 
 
 def score_in_betweens(pipe: Any, clips: Iterable[Clip], dino: Any, options: dict[str, Any]) -> dict[str, float]:
-    """Means over those of `clips` that have 28 frames. Also the VAE's own PSNR, which bounds the model's."""
+    """Means over those of `clips` that have 28 frames. Also the VAE's own scores, which bound the model's."""
     results, grid, canvas = defaultdict[str, list[float]](list), pipe.grid_config, pipe.make_canvas()
     for clip in clips:
         frames = [fit_frame(frame, grid.size) for frame in islice(clip.read(grid.fps), 28)]
@@ -75,4 +75,6 @@ def score_in_betweens(pipe: Any, clips: Iterable[Clip], dino: Any, options: dict
                 sample = as_video(frames[::4])
                 again = canvas.decode(canvas.encode(sample * 2 - 1)).cpu() / 2 + 0.5
             results["vae_psnr"].append(pixels.psnr(again, sample))
+            if dino:
+                results["vae_perceptual"].append(dino.distance(dino.tokens(again), dino.tokens(sample)))
     return {name: fmean(values) for name, values in sorted(results.items())}

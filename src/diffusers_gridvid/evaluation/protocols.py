@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice, product
 
+from ..data.clip import Clip
 from ..data.sprites import SpriteWorld, Take, is_held_out, opening_take
 from ..data.vocabulary import MOTIONS, SCENES
+from ..grid.images import fit_frame
 
 
 @dataclass(frozen=True)
@@ -41,3 +43,9 @@ def sprite_takes(world: SpriteWorld, count: int) -> Iterator[Take]:
     unseen, seen = ([triple for triple in combinations if is_held_out(*triple) == side] for side in (True, False))
     mixed = [triple for pair in zip(unseen, seen, strict=False) for triple in pair] + seen[len(unseen) :]
     return (opening_take(*triple) for triple in islice(cycle(mixed), count))
+
+
+def rendered_clip(world: SpriteWorld, take: Take, frames: int, size: tuple[int, int]) -> Clip:
+    """What a perfect model would draw for `take`."""
+    caption = take.caption()
+    return Clip(caption, caption, "", lambda fps: (fit_frame(world.render(take, n), size) for n in range(frames)))

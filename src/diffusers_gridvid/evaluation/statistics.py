@@ -7,19 +7,14 @@ class Moments:
     """The mean and covariance of rows that arrive in batches."""
 
     def __init__(self) -> None:
-        self.count, self._sum, self._products = (
-            0,
-            torch.zeros((), dtype=torch.float64),
-            torch.zeros((), dtype=torch.float64),
-        )
+        self.count = 0
+        self._sum = self._products = torch.zeros((), dtype=torch.float64)
 
     def add(self, rows: torch.Tensor) -> None:
         rows = rows.double()
-        self.count, self._sum, self._products = (
-            self.count + len(rows),
-            self._sum + rows.sum(0),
-            self._products + rows.T @ rows,
-        )
+        self.count += len(rows)
+        self._sum = self._sum + rows.sum(0)
+        self._products = self._products + rows.T @ rows
 
     @property
     def mean(self) -> torch.Tensor:

@@ -11,6 +11,7 @@ import torch
 from huggingface_hub import ModelCardData
 
 from ..media.write import write_video
+from ..pipelines.domain import list_subjects
 from .facts import Facts
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -63,7 +64,7 @@ def render_card(pipe: Any, facts: Facts, model: str = LOCAL_MODEL, kind: str = "
         prompt=[*facts.prompts, "a short description of the video"][0],
         grid=grid,
         sampling=grid.sampling(),
-        subjects=sorted(words.split(", ")[0] for words in (grid.domain or {}).get("subject", {}).values()),
+        subjects=list_subjects(grid.domain) if grid.domain else [],
     )
     return seal(body)
 

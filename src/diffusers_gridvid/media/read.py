@@ -15,21 +15,9 @@ from ..grid.images import to_pil
 
 _PILLOW_SUFFIXES = (".gif", ".webp", ".apng")
 VIDEO_SUFFIXES = (
-    ".mp4",
-    ".mov",
-    ".m4v",
-    ".mkv",
-    ".webm",
-    ".avi",
-    ".mpg",
-    ".mpeg",
-    ".ogv",
-    ".wmv",
-    ".flv",
-    ".ts",
-    ".mts",
+    *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv", ".wmv", ".flv", ".ts", ".mts"),
+    *_PILLOW_SUFFIXES,
 )
-VIDEO_SUFFIXES += _PILLOW_SUFFIXES  # type: ignore[assignment]
 MAX_FPS = 1000
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them.
 _UNSPECIFIED = 2

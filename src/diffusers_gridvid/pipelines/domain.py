@@ -37,9 +37,13 @@ def parse_prompt(prompt: str, domain: dict[str, Any]) -> dict[str, str]:
     return {slot: min(found[slot], key=lambda hit: hit[0])[1] for slot in DOMAIN_SLOTS if slot in found}
 
 
+def list_subjects(domain: dict[str, Any]) -> list[str]:
+    return sorted(words.split(", ")[0] for words in domain["subject"].values())
+
+
 def check_subject(prompt: str, domain: dict[str, Any]) -> None:
     if "subject" not in parse_prompt(prompt, domain):
-        subjects = sorted(words.split(", ")[0] for words in domain["subject"].values())
+        subjects = list_subjects(domain)
         raise ValueError(
             f"This checkpoint knows no subject in {prompt[:200]!r}. It draws only these: {', '.join(subjects)}. "
             f"Motions: {', '.join(domain['motion'])}. Scenes: {', '.join(domain['scene'])}. {OPEN_DOMAIN_ADVICE}"

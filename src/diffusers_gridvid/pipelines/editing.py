@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-import torch
 from diffusers import DiffusionPipeline, StableDiffusionInstructPix2PixPipeline
 from PIL import Image
 
 from ..grid.images import to_pil
 from ..grid.layout import Layout
 from .checkpoint import format_pixels
-from .frames import stack_frames, to_signal
+from .frames import stack_frames, to_signal, unpack_image
 from .job import Job
 
 DEFAULT_EDITOR = "timbrooks/instruct-pix2pix"
@@ -48,8 +47,7 @@ def edit_key_frames(frames: Iterator[Image.Image], editor: ImageEditor, layout: 
     while (group := list(islice(frames, cells - 1))) or reference is None:
         padded = [anchor, *group, *[[anchor, *group][-1]] * cells][:cells]
         grid = format_pixels(layout.pack(list(to_signal(stack_frames(padded))))[None], "pil")[0]
-        result = to_pil(editor(grid)).resize(grid.size, Image.Resampling.LANCZOS)
-        edited = torch.cat(layout.unpack(to_signal(stack_frames([result]))))
+        edited = unpack_image(to_pil(editor(grid)), layout)
         colour, first = edited[0].mean((1, 2), keepdim=True), reference is None
         reference = colour if reference is None else reference
         yield from format_pixels((edited + reference - colour).clamp(-1, 1), "pil")[not first : 1 + len(group)]

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from ..grid.images import fit_frame
+from ..grid.layout import Layout
 
 
 def stack_frames(frames: Iterable[Image.Image]) -> torch.Tensor:
@@ -24,6 +25,12 @@ def to_signal(frames: torch.Tensor) -> torch.Tensor:
 
 def fit_pixels(images: Iterable[Any], size: tuple[int, int]) -> torch.Tensor:
     return to_signal(stack_frames(fit_frame(image, size) for image in images))
+
+
+def unpack_image(grid: Image.Image, layout: Layout) -> torch.Tensor:
+    """The cells of a picture of a grid, which an image tool may have scaled, as `(cells, C, H, W)`."""
+    scaled = grid.resize(layout.canvas[::-1], Image.Resampling.LANCZOS)
+    return torch.cat(layout.unpack(to_signal(stack_frames([scaled]))))
 
 
 def mark_cuts(frames: Iterable[Image.Image]) -> Iterator[tuple[Image.Image, bool]]:

@@ -3,13 +3,12 @@
 from collections.abc import Sized
 from typing import Any
 
-import torch
 from PIL import Image
 
 from ..grid.images import to_pil
 from ..grid.layout import Layout
 from .checkpoint import format_pixels
-from .frames import stack_frames, to_signal
+from .frames import unpack_image
 from .job import Job
 from .settings import check_count
 
@@ -54,5 +53,4 @@ def unpack_key_grid(key_grid: Any, layout: Layout) -> list[Image.Image]:
     height, width = layout.canvas
     if abs(image.width / image.height - width / height) > 0.02:
         raise ValueError(f"key_grid must have the shape of {width}x{height}, not {image.width}x{image.height}.")
-    cells = layout.unpack(to_signal(stack_frames([image.resize((width, height), Image.Resampling.LANCZOS)])))
-    return format_pixels(torch.cat(cells), "pil")
+    return format_pixels(unpack_image(image, layout), "pil")

@@ -86,6 +86,11 @@ class GridConfig:
         return self.width, self.height
 
     @property
+    def latent_aligned_size(self) -> tuple[int, int]:
+        """`size`, rounded up to what a VAE can encode alone. Only a `paper` frame's differs."""
+        return math.ceil(self.width / 8) * 8, math.ceil(self.height / 8) * 8
+
+    @property
     def planner(self) -> Planner:
         paper = self.recipe == "paper"
         gaps = (1,) if self.side > 2 else GAPS_BY_THIRDS if paper else GAPS_BY_HALVES_AND_THIRDS

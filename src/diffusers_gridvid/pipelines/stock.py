@@ -109,6 +109,13 @@ class StockStage:
         if before is None:
             return alone.run(scheduler, start, generators)
 
+        # Moved noise only suggests a motion. Holding what the key frame before already showed makes it exact.
+        morphing = any(before[0] < change <= frame for change in job.changes)
+        held_steps = 0 if morphing else round(sampling.camera_hold * steps)
+        guide, seen = canvas.move_cell(before[1], before[0], frame)
+        if held_steps >= steps and seen.all():  # A still camera, or a zoom in, has nothing new to draw.
+            return guide
+
         fork, move = round(steps * _FORK_SHARE), min(round(steps * _MOVE_SHARE), steps - 1)
         first = alone.run(scheduler, start, generators, 0, fork)
         moved, _ = move_view(
@@ -118,10 +125,6 @@ class StockStage:
         noise = job.noise(("key", frame), canvas.grid_shape)
         latents = torch.stack([first, kept**0.5 * moved + (1 - kept) ** 0.5 * noise], dim=1)
 
-        # Moved noise only suggests a motion. Holding what the key frame before already showed makes it exact.
-        morphing = any(before[0] < change <= frame for change in job.changes)
-        held_steps = 0 if morphing else round(sampling.camera_hold * steps)
-        guide, seen = canvas.move_cell(before[1], before[0], frame)
         pair = Denoiser(job, self.unet, text.repeat(2), branches, sampling.guidance_share)
         generators = [generator for generator in generators for _ in range(2)]
         with shared_attention(self.unet, 2, [0]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from operator import length_hint
 from typing import Any
 
@@ -21,6 +21,7 @@ from .stock import StockCanvas
 from .stream import FrameStream, GridVideoOutput
 
 MAX_HELD_FRAMES = 100_000
+_CHECK_EVERY = 12
 
 
 class GridVideo(Composite):
@@ -164,10 +165,16 @@ class GridVideo(Composite):
         """`video`'s frames at the checkpoint's size. The first is checked now, before any work."""
         if isinstance(video, str | Image.Image) or not isinstance(video, Iterable):
             raise TypeError("A video is an iterable of frames. For a file, pass read_video(path).")
-        frames = map(partial(fit_frame, size=job.config.size), video)
+
+        def fit(number: int, frame: Any) -> Image.Image:
+            fitted = fit_frame(frame, job.config.size)
+            if number % _CHECK_EVERY == 0:  # The first frame alone may be a blank that the clip fades in from.
+                self.check_footage(fitted)
+            return fitted
+
+        frames = starmap(fit, enumerate(video))
         if (first := next(frames, None)) is None:
             raise ValueError("The video has no frames.")
-        self.check_footage(first)
         return chain([first], frames)
 
     def _canvas(self, job: Job, **camera: Any) -> Canvas:

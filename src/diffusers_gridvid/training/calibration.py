@@ -50,8 +50,7 @@ def measure_windows(pipe: Any, shots: ShotIndex, gaps: int) -> tuple[dict[str, f
 def measure_footage_psnr(pipe: Any, clips: Any) -> float:
     """Well below the VAE's worst on its own clips: footage that scores lower is from another world."""
     grid, canvas = pipe.grid_config, pipe.make_canvas()
-    size = tuple(-side // 8 * -8 for side in grid.size)
-    firsts = (next(next(read_shots(clip, size, grid.fps))) for clip in islice(clips, 64) if isinstance(clip, Clip))  # type: ignore[arg-type]
-    return round(
-        min(round_trip_psnr(canvas, to_signal(stack_frames([frame]))) for frame in firsts) - _FOOTAGE_MARGIN_DB, 1
-    )
+    usable = (clip for clip in islice(clips, 64) if isinstance(clip, Clip))
+    firsts = (next(next(read_shots(clip, grid.latent_aligned_size, grid.fps))) for clip in usable)
+    worst = min(round_trip_psnr(canvas, to_signal(stack_frames([frame]))) for frame in firsts)
+    return round(worst - _FOOTAGE_MARGIN_DB, 1)

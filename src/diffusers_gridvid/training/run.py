@@ -31,6 +31,7 @@ from .trainer import Task, Trainer
 from .wording import WordingTask
 
 COMPONENTS = {"key": "unet", **{name: f"{name}_unet" for name in ("interpolation", "fine", "next_key", "turbo")}}
+_BASE_STAGES = ("vae", "text", "still")
 _VAE_CLIPS = 2000  # Their pixels are cached, which takes far more disk than latents do.
 
 
@@ -64,6 +65,8 @@ class Run:
             raise ValueError("The turbo stage distils the key UNet, so that must finish first.")
         if self.setup.builds_base and not (self.folder / "base" / "model_index.json").exists():
             yield from self._build_base()
+        elif self.setup.builds_base and (short := [name for name in _BASE_STAGES if not self.is_finished(name)]):
+            self.accelerator.print(f"The base is built, so {', '.join(short)} take no more steps in this folder.")
         vae = None if self.grid.recipe == "paper" else self.shared.vae
         self.data = prepare(self.clips, self.folder / "cache", self.grid, vae, self.accelerator)
         self._require(self.data)
@@ -148,9 +151,8 @@ class Run:
 
     def _build_base(self) -> Iterator[Trainer]:
         """Train a VAE, a text encoder and a still-image model, as Stable Diffusion's makers did before the paper."""
-        grid = replace(
-            self.grid, recipe="fast", side=1, width=-self.grid.width // 8 * -8, height=-self.grid.height // 8 * -8
-        )
+        width, height = self.grid.latent_aligned_size
+        grid = replace(self.grid, recipe="fast", side=1, width=width, height=height)
         torch.manual_seed(self.config.seed)
         if self.config.base == "scratch":
             parts = miniature_base(clip.caption for clip in islice(self.clips(), 100_000) if isinstance(clip, Clip))
