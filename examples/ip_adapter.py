@@ -22,4 +22,4 @@ weights = {
 }
 pipe.load_ip_adapter(weights, None, None, image_encoder_folder=None)
 
-write_video(pipe.stream("a turtle moving right", ip_adapter_image=picture), "ip-adapter.mp4", overwrite=True)
+write_video(pipe.stream("a turtle moving right at sunset", ip_adapter_image=picture), "ip-adapter.mp4", overwrite=True)

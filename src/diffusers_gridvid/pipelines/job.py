@@ -106,11 +106,13 @@ class Job:
     def settle_prompts(self, choose: bool = True) -> None:
         """For a closed-domain checkpoint: refuse unknown subjects, and fill in what a prompt leaves out.
 
-        A part that is left out stays as the prompt before had it. With `choose`, the seed picks what is still open.
+        A part that is left out stays as the prompt before had it. With `choose`, the seed picks what is still open,
+        unless an IP-Adapter's picture is there to decide it.
         """
         domain = self.config.domain
         if not domain or self.options.prompt_embeds is not None:
             return
+        choose = choose and self.options.ip_adapter_image is None and self.options.ip_adapter_image_embeds is None
         for video, seed in enumerate(self.seeds):
             rng = random.Random(seed)
             parts = {slot: rng.choice(sorted(domain[slot])) for slot in DOMAIN_SLOTS[1:] if choose}
