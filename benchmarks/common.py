@@ -17,10 +17,12 @@ from accelerate import init_empty_weights
 from diffusers import AutoencoderKL, DPMSolverMultistepScheduler, UNet2DConditionModel
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection
 
-from diffusers_gridvid.cli.shared import quiet_libraries
+from diffusers_gridvid.cli.shared import import_libraries
+from diffusers_gridvid.loading import best_device, best_dtype
 from diffusers_gridvid.training.miniature import miniature_tokenizer
 
-quiet_libraries()
+import_libraries()
+MIXED_PRECISION = "bf16" if best_dtype(best_device()) == torch.bfloat16 else "no"
 STILL_BASE = Path(__file__).parents[1] / "still_base"
 SD15_UNET = {"sample_size": 64, "cross_attention_dim": 768}
 SDXL_UNET = {

@@ -11,7 +11,7 @@ from statistics import fmean
 
 import torch
 from accelerate import Accelerator
-from common import report, seeded
+from common import MIXED_PRECISION, report, seeded
 from diffusers import StableDiffusionInstructPix2PixPipeline
 
 from diffusers_gridvid import load_pipeline, write_video
@@ -19,7 +19,6 @@ from diffusers_gridvid.data.sprites import SpriteWorld, is_held_out, opening_tak
 from diffusers_gridvid.data.vocabulary import MOTIONS, SCENES
 from diffusers_gridvid.evaluation.judge import SpriteJudge
 from diffusers_gridvid.evaluation.protocols import sprite_takes
-from diffusers_gridvid.loading import best_device, best_dtype
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.pipelines.frames import stack_frames, to_signal
 from diffusers_gridvid.training.config import Stage, build_config
@@ -64,7 +63,7 @@ def train_editor():
     unet.time_embedding.linear_2.bias.data += unet.class_embedding.weight.data[1]
     unet.class_embedding = None
     unet.register_to_config(in_channels=8, num_class_embeds=None)
-    accelerator = Accelerator(mixed_precision="bf16" if best_dtype(best_device()) == torch.bfloat16 else "no")
+    accelerator = Accelerator(mixed_precision=MIXED_PRECISION)
     config, state = build_config(["fast", "small"], {"base": "starter", "ema_decay": 0}), FOLDER / "editor.safetensors"
     Trainer(EditorTask(pipe), Stage(steps=500, batch_size=6, learning_rate=2e-3), config, accelerator, state).run()
     load_trained(unet, state, "unet")

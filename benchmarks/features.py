@@ -1,14 +1,14 @@
-"""Times the starter's features through the Python API and the command, and plots memory against length.
+"""Times the starter's features through the Python API and the command, and measures memory against length.
 
-python benchmarks/features.py [api] [command] [memory]
+python benchmarks/features.py [api] [command] [memory] [data]
 """
 
 import sys
 import tempfile
 from pathlib import Path
 
-from common import clock, gridvid, report, seeded
-from PIL import Image, ImageDraw, ImageOps
+from common import STILL_BASE, clock, gridvid, report, seeded
+from PIL import ImageOps
 
 from diffusers_gridvid import load_pipeline, write_video
 
@@ -54,21 +54,31 @@ def command(folder):
         report(name, seconds=run.seconds, status=run.status)
 
 
-def memory(folder, lengths=(28, 280, 2800)):
-    runs = [gridvid("generate", PROMPT, "--frames", count, cwd=folder) for count in lengths]
-    plot = Image.new("RGB", (520, 260), "white")
-    draw, top = ImageDraw.Draw(plot), 1.3 * max(run.peak for run in runs)
-    points = [(80 + 190 * index, 220 - 190 * run.peak / top) for index, run in enumerate(runs)]
-    draw.line([(40, 30), (40, 220), (500, 220)], "black")
-    draw.line(points, "royalblue", 3)
-    draw.text((40, 8), "Peak memory of gridvid generate, streamed to mp4 (the axis starts at 0)", "black")
-    for count, run, (x, y) in zip(lengths, runs, points, strict=True):
+def memory(folder):
+    for count in (28, 280, 2800):
+        run = gridvid("generate", PROMPT, "--frames", count, cwd=folder)
         report(f"{count} frames", peak_mib=run.peak, seconds=run.seconds, status=run.status)
-        draw.text((x, y - 8), f"{run.peak:.0f} MiB", "black", anchor="ms")
-        draw.text((x, 228), f"{count:,} frames", "black", anchor="mt")
-    plot.save("memory.png")
 
 
+def data(folder):
+    """The commands that read clips, on a small one and on a long one in HD."""
+    frames = load_pipeline()(PROMPT, 28, generator=seeded()).frames[0]
+    for count, side in ((28, 128), (280, 1080)):
+        clips = folder / f"clips-{side}"
+        clip = write_video((frames[n % 28].resize((side, side)) for n in range(count)), clips / "clip.mp4")
+        clip.with_suffix(".txt").write_text(PROMPT)
+        quick = ["--steps", 1, "--set", "calibration_gaps=0", "--set", "card_samples=0"]
+        cases = {
+            "interpolate by 2": ["interpolate", clip, "--factor", 2],
+            "train, a step of each UNet": ["train", clips, "--base", STILL_BASE, "-o", f"model-{side}", *quick],
+            "evaluate, with DINOv2": ["evaluate", clips, "--clip", "none", "-o", f"scores-{side}"],
+        }
+        for name, arguments in cases.items():
+            run = gridvid(*arguments, cwd=folder)
+            report(f"{name}: {count} frames of {side}", seconds=run.seconds, peak_mib=run.peak, status=run.status)
+
+
+CASES = {"api": api, "command": command, "memory": memory, "data": data}
 with tempfile.TemporaryDirectory() as temporary:
-    for case in sys.argv[1:] or ("api", "command", "memory"):
-        {"api": api, "command": command, "memory": memory}[case](Path(temporary))
+    for case in sys.argv[1:] or CASES:
+        CASES[case](Path(temporary))

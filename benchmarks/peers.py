@@ -5,12 +5,17 @@ python benchmarks/peers.py [CASE ...] [--whole]
 Every case is a real run of its pipeline, in a process of its own, with the same dtype, decoder and memory format.
 Unless --whole is given (the default on a GPU), each network really runs just once for each shape of input. Later
 calls get that result back and are charged that time, so the figures are timed steps, multiplied.
+
+Working memory is the most that torch had allocated, above the weights. Several cases also plot it, to memory.png.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext
+from itertools import accumulate
 
 import torch
 from common import SD15_UNET, clock, meter, random_model, random_unet, report, seeded, shared_parts, text_encoder
@@ -24,10 +29,12 @@ from diffusers import (
     UNet3DConditionModel,
     UNetMotionModel,
 )
+from PIL import Image, ImageDraw
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from diffusers_gridvid import STARTER, GridText2VideoPipeline
+from diffusers_gridvid.attention import tile_attention
 from diffusers_gridvid.loading import best_device, best_dtype
 from diffusers_gridvid.training.networks import window_scheduler
 
@@ -73,11 +80,11 @@ def animatediff(frames=16, steps=25, guidance=7.5, tiny=False):
     return pipe, frames, lambda: pipe("a fox", **SIZE, **options).frames[0]
 
 
-def modelscope():
+def modelscope(frames=16):
     unet = random_model(UNet3DConditionModel, DTYPE)
     pipe = TextToVideoSDPipeline(**{**parts(), "text_encoder": text_encoder(DTYPE, 1024, 23)}, unet=unet)
     pipe.vae.enable_slicing()
-    return pipe, 16, lambda: pipe("a fox", **SIZE, num_frames=16, num_inference_steps=25).frames[0]
+    return pipe, frames, lambda: pipe("a fox", **SIZE, num_frames=frames, num_inference_steps=25).frames[0]
 
 
 def text2video_zero():
@@ -102,10 +109,16 @@ CASES = {
     "animatediff": animatediff,
     "freenoise-128": lambda: animatediff(128),
     "modelscope": modelscope,
+    "modelscope-64": lambda: modelscope(64),
     "lightning": lambda: animatediff(steps=4, guidance=1, tiny=True),
     "sd-image-512": one_image,
     "stock-512": lambda: ours(recipe="stock"),
     "text2video-zero-512": text2video_zero,
+}
+CURVES = {
+    "Ours": ("royalblue", ["default", "default-128"]),
+    "AnimateDiff, with FreeNoise": ("firebrick", ["animatediff", "freenoise-128"]),
+    "ModelScope": ("darkorange", ["modelscope", "modelscope-64"]),
 }
 
 
@@ -115,6 +128,8 @@ class Ledger:
     def __init__(self, pipe, whole):
         self.whole, self.totals, self.known = whole, Counter(), {}
         networks = {name: part for name, part in pipe.components.items() if name.endswith("unet") and part}
+        for unet in networks.values():
+            tile_attention(unet)
         for name, network in {**networks, "encoder": pipe.vae.encoder, "decoder": pipe.vae.decoder}.items():
             network.forward = self._metered(name, network.forward)
 
@@ -142,11 +157,39 @@ class Ledger:
         return call
 
 
+def most_allocated(trace):
+    """In MiB. The resident set would also count what the C allocator keeps for later, which varies from run to run."""
+    events = sorted(
+        (e.start_ns(), e.nbytes()) for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"
+    )
+    return max(accumulate(change for _, change in events)) / 2**20
+
+
+def plot(results):
+    """The paper's Figure 8."""
+    picture, top = Image.new("RGB", (620, 300), "white"), 1.15 * max(r["working_mib"] for r in results.values())
+    pen = ImageDraw.Draw(picture)
+    pen.line([(30, 30), (30, 265), (600, 265)], "black")
+    pen.text((30, 8), "Working memory above the weights, in MiB, against frames", "black", font_size=13)
+    for frames in range(0, 129, 16):
+        pen.text((30 + 4 * frames, 272), str(frames), "black", anchor="mt", font_size=12)
+    for row, (label, (colour, cases)) in enumerate(CURVES.items()):
+        runs = [results[case] for case in cases if case in results]
+        points = [(30 + 4 * run["frames"], 265 - 235 * run["working_mib"] / top) for run in runs]
+        pen.text((45, 35 + 16 * row), label, colour, font_size=13)
+        pen.line(points, colour, 2)
+        for run, (x, y) in zip(runs, points, strict=True):
+            pen.circle((x, y), 3, colour)
+            pen.text((x + 6, y - 3), f"{run['working_mib']:,.0f}", colour, anchor="ls", font_size=12)
+    picture.save("memory.png")
+
+
 def measure(name, whole):
     pipe, count, run = CASES[name]()
     pipe.to(DEVICE).set_progress_bar_config(disable=True)
     ledger, first = Ledger(pipe, whole), None
-    with meter() as reading:
+    on_cpu = DEVICE.type == "cpu"
+    with torch.profiler.profile(profile_memory=True) if on_cpu else nullcontext() as trace, meter() as reading:
         began = clock()
         for _ in run():
             first = first or clock() - began - ledger.totals["spent"] + ledger.totals["charged"]
@@ -158,7 +201,7 @@ def measure(name, whole):
         seconds_a_frame=total / count,
         first_frame_seconds=first,
         tflop_a_frame=ledger.totals["flops"] / count / 1e12,
-        working_mib=reading.peak - reading.start,
+        working_mib=most_allocated(trace) if on_cpu else reading.peak - reading.start,
         peak_mib=reading.peak,
         outside_share=outside / total,
     )
@@ -172,5 +215,9 @@ if __name__ == "__main__":
     if len(args.cases) == 1:
         measure(args.cases[0], args.whole)
     else:
+        results = {}
         for case in args.cases:
-            subprocess.run([sys.executable, __file__, case, *["--whole"] * args.whole], check=True)
+            line = subprocess.check_output([sys.executable, __file__, case, *["--whole"] * args.whole], text=True)
+            print(line, end="", flush=True)
+            results[case] = json.loads(line)
+        plot(results)

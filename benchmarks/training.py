@@ -46,20 +46,8 @@ def full_size(name, rank, *more):
         ).save_pretrained(FOLDER / "base")
         del parts
     data, output = write_clips(FOLDER / "data", 1, 28, 256), FOLDER / name
-    arguments = [
-        "--base",
-        FOLDER / "base",
-        "--steps",
-        1,
-        "--batch-size",
-        1,
-        "--lora-rank",
-        rank,
-        "--set",
-        "calibration_gaps=0",
-        "--set",
-        "card_samples=0",
-    ]
+    arguments = ["--base", FOLDER / "base", "--steps", 1, "--batch-size", 1, "--lora-rank", rank]
+    arguments += ["--set", "calibration_gaps=0", "--set", "card_samples=0"]
     run = gridvid("train", data, "-o", output, *arguments, *more)
     log = EventAccumulator(str(output / "training" / "logs")).Reload()
     figures = {tag: log.Scalars(tag)[-1].value for tag in log.Tags()["scalars"] if "loss" not in tag}
