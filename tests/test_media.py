@@ -73,3 +73,10 @@ def test_a_folder_of_other_files_is_never_replaced(tmp_path):
     Image.new("RGB", (1, 1)).save(tmp_path / "holiday.png")
     with pytest.raises(FileExistsError, match="other files"):
         write_video(moving_square(1), tmp_path, overwrite=True)
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    path = write_video(moving_square(3), tmp_path / "a.mp4")
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(read_video(path))) == 3

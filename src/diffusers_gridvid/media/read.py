@@ -142,7 +142,7 @@ def _open_video(source: Any, name: object) -> tuple[float, Iterator[_Shown]]:
     import av
     from av.video.reformatter import VideoReformatter
 
-    container = av.open(str(source) if isinstance(source, Path) else source, metadata_errors="replace")
+    container = av.open(str(source) if isinstance(source, Path) else source)
     streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
     if not streams:
         container.close()

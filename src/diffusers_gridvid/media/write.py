@@ -99,11 +99,9 @@ def _check_size(image: Image.Image, size: tuple[int, int]) -> Image.Image:
 
 
 def _write_stills(images: Iterator[Image.Image], folder: Path) -> None:
-    import imageio.v3 as imageio
-
     folder.mkdir(exist_ok=True)
     for number, image in enumerate(images):
-        imageio.imwrite(folder / f"{number:06d}.png", np.asarray(image))
+        image.save(folder / f"{number:06d}.png")
 
 
 def _encode(images: Iterator[Image.Image], path: Path, size: tuple[int, int], fps: float) -> None:
