@@ -28,7 +28,7 @@ def cross_fade(frames: list[Image.Image], factor: int) -> list[Image.Image]:
 
 
 def minterpolate(frames: list[Image.Image], factor: int) -> list[Image.Image]:
-    import av
+    import av.filter
 
     graph, (width, height) = av.filter.Graph(), frames[0].size
     source = graph.add_buffer(width=width, height=height, format="yuv444p", time_base=Fraction(1))  # type: ignore[arg-type]
