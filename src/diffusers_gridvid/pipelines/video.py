@@ -24,6 +24,13 @@ MAX_HELD_FRAMES = 100_000
 _CHECK_EVERY = 12
 
 
+def _fit_each(given: Any, size: tuple[int, int]) -> Any:
+    """Early, so that a large picture is scaled once, and not again for each use."""
+    if isinstance(given, list):
+        return [fit_frame(picture, size) for picture in given]
+    return None if given is None else fit_frame(given, size)
+
+
 class GridVideo(Composite):
     """In every method, `options` are the fields of `Sampling` and `Options`."""
 
@@ -69,6 +76,7 @@ class GridVideo(Composite):
         job = self._start_job(prompt, output_type, options)
         job.settle_prompts(choose=all(given is None for given in (image, last_image, video, key_grid)))
         check_request(job, num_frames, image, last_image, video, key_grid, loop)
+        image, last_image = (_fit_each(given, job.config.size) for given in (image, last_image))
         start = () if image is None else [image]
         key_frames = [] if key_grid is None else unpack_key_grid(key_grid, job.config.layout)
         for picture in (image, last_image, *key_frames):
