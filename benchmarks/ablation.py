@@ -22,7 +22,7 @@ from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.training.run import COMPONENTS, Run
 from diffusers_gridvid.training.setup import make_setup
 
-FOLDER, STEPS = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 600
+FOLDER, STEPS = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 300
 SUBJECTS, VIDEOS = ("fox", "crab", "butterfly", "turtle"), 28
 VARIANTS = {
     "fast": {},
