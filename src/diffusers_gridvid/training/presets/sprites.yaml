@@ -8,6 +8,6 @@ presets:
 stages:
   vae: {steps: 10000}
   still: {steps: 4000}
-  key: {steps: 17000, batch_size: 16, learning_rate: 2.0e-3, terminal_share: 0.3, layout_weight: 2}
+  key: {steps: 13500, batch_size: 16, learning_rate: 2.0e-3, terminal_share: 0.3, layout_weight: 2}
   # A sprite's in-betweens are all but certain, so one step from pure noise is what counts, and is never guided.
-  interpolation: {steps: 12500, batch_size: 16, terminal_share: 0.85, layout_weight: 1, image_dropout: 0.01}
+  interpolation: {steps: 10000, batch_size: 16, terminal_share: 0.85, layout_weight: 1, image_dropout: 0.01}
