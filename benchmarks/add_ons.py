@@ -33,11 +33,15 @@ FOLDER, WORLD, KEYS = Path(sys.argv[1]), SpriteWorld.from_emoji(), (0, 9, 18, 27
 class AddOnTask(Task):
     """The key grid's loss at heavy noise. `example` gives a prompt, four frames, and what `predict` also takes."""
 
-    def __init__(self, pipe, networks, example, predict):
+    def __init__(self, pipe, networks, example, predict, pure_share=0.2):
         super().__init__()
+        self.pure_share = pure_share
         self.networks, self.example, self.predict = torch.nn.ModuleList(networks), example, predict
         self.canvas, self.embed = pipe.make_canvas(), pipe.key_stage.embed
         self.schedule = DDPMScheduler.from_config(pipe.scheduler.config)
+
+    def timestep(self, rng):
+        return 999 if rng.random() < self.pure_share else int(1000 * rng.random() ** 0.4)
 
     def draw(self, size, rng, progress):
         prompts, frames, extras = zip(*(self.example(rng) for _ in range(size)), strict=True)
@@ -45,7 +49,7 @@ class AddOnTask(Task):
             "prompts": list(prompts),
             "pixels": to_signal(torch.stack([stack_frames(cells) for cells in frames], dim=1)),
             "extras": torch.stack(extras) if extras[0] is not None else None,
-            "timesteps": torch.tensor([min(999, int(1100 * rng.random() ** 0.4)) for _ in range(size)]),
+            "timesteps": torch.tensor([self.timestep(rng) for _ in range(size)]),
             "noise": torch.randn(size, *self.canvas.grid_shape, generator=seeded(rng.getrandbits(63))),
         }
 
@@ -127,7 +131,9 @@ def spot(x, y):
 def controlnet():
     """Puts the subject where a white spot is."""
     pipe = frozen_starter()
-    network = ControlNetModel.from_unet(pipe.unet, conditioning_embedding_out_channels=(4, 8, 16, 32))
+    network = ControlNetModel.from_unet(  # Its time embedding cannot be as narrow as the starter's, so it starts anew.
+        pipe.unet, conditioning_embedding_out_channels=(4, 8, 16, 32), load_weights_from_unet=False
+    )
 
     def example(rng):
         take = replace(any_take(rng, list(WORLD.tiles)), motion="left")
@@ -168,7 +174,8 @@ def ip_adapter():
         return pipe.unet(*inputs, added_cond_kwargs={"image_embeds": [encoder(pictures).image_embeds[:, None]]})
 
     networks = [part.requires_grad_() for part in (encoder, projector, attention)]
-    fit("ip-adapter", AddOnTask(pipe, networks, example, predict), 300, 1e-2)
+    # Mostly on pure noise: with any less, the grid itself gives the scene away.
+    fit("ip-adapter", AddOnTask(pipe, networks, example, predict, pure_share=0.7), 400, 2e-2)
     encoder.save_pretrained(FOLDER / "image_encoder")
     weights = {f"image_proj.{key.replace('image_embeds', 'proj')}": w for key, w in projector.state_dict().items()}
     weights |= {f"ip_adapter.1.{key.replace('.0.', '.')}": w for key, w in attention.state_dict().items()}
