@@ -23,6 +23,7 @@ from diffusers import (
     AnimateDiffPipeline,
     AutoencoderTiny,
     DDIMScheduler,
+    MotionAdapter,
     StableDiffusionPipeline,
     TextToVideoSDPipeline,
     TextToVideoZeroPipeline,
@@ -73,7 +74,8 @@ def ours(frames=28, recipe="fast", tiny=False, **options):
 
 def animatediff(frames=16, steps=25, guidance=7.5, tiny=False):
     unet = random_model(lambda: UNetMotionModel(**SD15_UNET), DTYPE)
-    pipe = AnimateDiffPipeline(**parts(tiny), unet=unet, motion_adapter=None)
+    adapter = MotionAdapter(block_out_channels=(32,))  # The UNet has its own. FreeNoise reads a limit from this one.
+    pipe = AnimateDiffPipeline(**parts(tiny), unet=unet, motion_adapter=adapter.to(DTYPE))
     if frames > 32:
         pipe.enable_free_noise()
     options = {"num_frames": frames, "num_inference_steps": steps, "guidance_scale": guidance, "decode_chunk_size": 1}

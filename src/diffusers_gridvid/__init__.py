@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .pipelines.sdxl import KeyGridXLPipeline as KeyGridXLPipeline
     from .pipelines.text_to_video import GridText2VideoPipeline as GridText2VideoPipeline
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 STARTER = str(Path(__file__).parent / "starter")
 """The folder of the weights that ship with the package."""
