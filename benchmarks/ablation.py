@@ -12,13 +12,13 @@ from pathlib import Path
 from accelerate import Accelerator
 from common import MIXED_PRECISION, STILL_BASE, seeded
 
-from diffusers_gridvid.data.sprites import SpriteWorld
 from diffusers_gridvid.evaluation.evaluate import Evaluation, claim_output
 from diffusers_gridvid.evaluation.in_betweens import score_in_betweens
 from diffusers_gridvid.evaluation.networks import Networks
 from diffusers_gridvid.evaluation.protocols import Protocol, rendered_clip, sprite_takes
 from diffusers_gridvid.loading import best_device, best_dtype
 from diffusers_gridvid.media.sheets import contact_sheet
+from diffusers_gridvid.sprites.world import SpriteWorld
 from diffusers_gridvid.training.run import COMPONENTS, Run
 from diffusers_gridvid.training.setup import make_setup
 

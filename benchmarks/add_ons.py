@@ -20,11 +20,11 @@ from safetensors.torch import save_file
 from transformers import CLIPImageProcessorPil, CLIPVisionConfig, CLIPVisionModelWithProjection
 
 from diffusers_gridvid import load_pipeline, read_video, write_video
-from diffusers_gridvid.data.sprites import SpriteWorld, opening_take
-from diffusers_gridvid.data.vocabulary import MOTIONS, SCENES
-from diffusers_gridvid.evaluation.judge import SpriteJudge
-from diffusers_gridvid.pipelines.frames import stack_frames, to_signal
-from diffusers_gridvid.training.config import Stage, build_config
+from diffusers_gridvid.engine.frames import stack_frames, to_signal
+from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
+from diffusers_gridvid.sprites.world import SpriteWorld, opening_take
+from diffusers_gridvid.training.config import Budget, build_config
 from diffusers_gridvid.training.trainer import Task, Trainer
 
 FOLDER, WORLD, KEYS = Path(sys.argv[1]), SpriteWorld.from_emoji(), (0, 9, 18, 27)
@@ -37,7 +37,7 @@ class AddOnTask(Task):
         super().__init__()
         self.pure_share = pure_share
         self.networks, self.example, self.predict = torch.nn.ModuleList(networks), example, predict
-        self.canvas, self.embed = pipe.make_canvas(), pipe.key_stage.embed
+        self.canvas, self.embed = pipe.make_codec(), pipe.key_stage.embed
         self.schedule = DDPMScheduler.from_config(pipe.scheduler.config)
 
     def timestep(self, rng):
@@ -71,7 +71,7 @@ def frozen_starter():
 
 def fit(name, task, steps, rate, optimizer="muon"):
     config = build_config(["fast", "small"], {"base": "starter", "ema_decay": 0, "optimizer": optimizer})
-    stage = Stage(steps=steps, batch_size=6, learning_rate=rate)
+    stage = Budget(steps=steps, batch_size=6, learning_rate=rate)
     Trainer(task, stage, config, ACCELERATOR, FOLDER / "training" / f"{name}.safetensors").run()
 
 

@@ -15,12 +15,12 @@ from common import MIXED_PRECISION, report, seeded
 from diffusers import StableDiffusionInstructPix2PixPipeline
 
 from diffusers_gridvid import load_pipeline, write_video
-from diffusers_gridvid.data.sprites import SpriteWorld, is_held_out, opening_take
-from diffusers_gridvid.data.vocabulary import MOTIONS, SCENES
-from diffusers_gridvid.evaluation.judge import SpriteJudge
+from diffusers_gridvid.engine.frames import stack_frames, to_signal
 from diffusers_gridvid.evaluation.protocols import sprite_takes
 from diffusers_gridvid.media.sheets import contact_sheet
-from diffusers_gridvid.pipelines.frames import stack_frames, to_signal
+from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
+from diffusers_gridvid.sprites.world import SpriteWorld, is_held_out, opening_take
 from diffusers_gridvid.training.config import Stage, build_config
 from diffusers_gridvid.training.networks import load_trained
 from diffusers_gridvid.training.trainer import Task, Trainer
@@ -35,7 +35,7 @@ class EditorTask(Task):
 
     def __init__(self, pipe):
         super().__init__()
-        self.unet, self.canvas, self.embed = pipe.interpolation_unet, pipe.make_canvas(), pipe.key_stage.embed
+        self.unet, self.canvas, self.embed = pipe.interpolation_unet, pipe.make_codec(), pipe.key_stage.embed
 
     def draw(self, size, rng, progress):
         grids, scenes = [], rng.choices(list(INSTRUCTIONS), k=size)

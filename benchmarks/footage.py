@@ -14,7 +14,7 @@ from diffusers_gridvid.data.sources import find_clips
 from diffusers_gridvid.evaluation import pixels
 from diffusers_gridvid.evaluation.networks import DEFAULT_SOURCES, Dino
 from diffusers_gridvid.evaluation.scoring import as_video
-from diffusers_gridvid.grid.images import fit_frame
+from diffusers_gridvid.media.images import fit_frame
 from diffusers_gridvid.media.sheets import contact_sheet
 
 pipe, clips = load_pipeline(sys.argv[1]), list(find_clips(Path(sys.argv[2])))

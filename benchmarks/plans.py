@@ -10,14 +10,14 @@ import torch
 from common import report, seeded
 
 from diffusers_gridvid import load_pipeline
-from diffusers_gridvid.data.sprites import SpriteWorld
+from diffusers_gridvid.engine.frames import format_pixels
 from diffusers_gridvid.evaluation import pixels
-from diffusers_gridvid.evaluation.judge import SpriteJudge
 from diffusers_gridvid.evaluation.protocols import sprite_takes
 from diffusers_gridvid.evaluation.scoring import as_video
 from diffusers_gridvid.grid.steps import Step
 from diffusers_gridvid.media.sheets import contact_sheet
-from diffusers_gridvid.pipelines.checkpoint import format_pixels
+from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.world import SpriteWorld
 
 PIPE, WORLD = load_pipeline(), SpriteWorld.from_emoji()
 PIPE.set_progress_bar_config(disable=True)
@@ -39,7 +39,7 @@ def frames_right(videos):
 
 @torch.no_grad()
 def long(count=1000, stretch=100):
-    canvas, kept = PIPE.make_canvas(), []
+    canvas, kept = PIPE.make_codec(), []
     for number, cells in enumerate(PIPE.stream(PROMPTS, count, generator=seeded(), output_type="latent")):
         if not stretch <= number < count - stretch:
             kept.append(format_pixels(canvas.decode(cells), "pil"))

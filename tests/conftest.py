@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from diffusers_gridvid import write_video
 from diffusers_gridvid.cli import main
-from diffusers_gridvid.data.sprites import SpriteWorld
+from diffusers_gridvid.sprites.world import SpriteWorld
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")

@@ -16,13 +16,13 @@ from miniatures import base_parts, moving_square
 from diffusers_gridvid import write_video
 from diffusers_gridvid.data.clip import Clip, Rejection
 from diffusers_gridvid.data.prepare import prepare
-from diffusers_gridvid.data.shots import Need
+from diffusers_gridvid.data.shots import Span
 from diffusers_gridvid.data.sources import find_clips
-from diffusers_gridvid.data.sprites import SpriteWorld, is_held_out, opening_take
-from diffusers_gridvid.data.vocabulary import MOTIONS, SCENES, SUBJECTS, declare_domain
+from diffusers_gridvid.engine.settings import GridConfig
 from diffusers_gridvid.grid.layout import Layout
 from diffusers_gridvid.pipelines.domain import parse_prompt
-from diffusers_gridvid.pipelines.settings import GridConfig
+from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES, SUBJECTS, declare_domain
+from diffusers_gridvid.sprites.world import SpriteWorld, is_held_out, opening_take
 from diffusers_gridvid.training.examples import Examples, patterns_by_network
 
 GRID = GridConfig(width=32, height=32)
@@ -129,7 +129,7 @@ def test_no_example_spans_a_cut_and_short_clips_serve_what_they_can(tmp_path, ca
     clips = [Clip("cut", "a cut", "", lambda fps: frames), Rejection("lost", "no reason.")]
     shots = prepare(lambda: clips, tmp_path, GRID, None, Accelerator()).training
     assert "Skipped lost: no reason." in capsys.readouterr().out
-    assert (shots.count(Need(9, 4)), shots.count(Need(1, 4))) == (1, 2)
+    assert (shots.count(Span(9, 4)), shots.count(Span(1, 4))) == (1, 2)
     examples, rng = Examples(shots, patterns_by_network(GRID)["interpolation"]), random.Random(0)
     corners = [
         torch.cat([e.previous, e.cells])[:, 0, -1, -1].unique().tolist()
@@ -142,7 +142,7 @@ def test_held_back_clips_are_never_drawn(tmp_path):
     clips = [Clip(str(n), str(n), str(n), lambda fps: moving_square(1)) for n in range(1, 41)]
     data, rng = prepare(lambda: clips, tmp_path, GRID, None, Accelerator()), random.Random(0)
     training, held = (
-        {index.pick(Need(1, 1), rng).caption for _ in range(500)} for index in (data.training, data.held_back)
+        {index.pick(Span(1, 1), rng).caption for _ in range(500)} for index in (data.training, data.held_back)
     )
     assert held == {"20", "40"} and len(training) == 38 and not held & training
 

@@ -13,16 +13,16 @@ from PIL import Image, ImageFilter
 from transformers import CLIPConfig, CLIPModel, Dinov2Config, Dinov2Model
 
 from diffusers_gridvid import read_video, write_video
-from diffusers_gridvid.data.backdrops import backdrop
 from diffusers_gridvid.data.sources import find_clips
-from diffusers_gridvid.data.sprites import SpriteWorld
 from diffusers_gridvid.evaluation import pixels
 from diffusers_gridvid.evaluation.in_betweens import cross_fade, minterpolate
-from diffusers_gridvid.evaluation.judge import SpriteJudge
 from diffusers_gridvid.evaluation.networks import Networks
 from diffusers_gridvid.evaluation.protocols import PROTOCOLS, sprite_takes
 from diffusers_gridvid.evaluation.scoring import Totals, as_video, score_video
 from diffusers_gridvid.evaluation.statistics import InceptionScore, Moments, frechet_distance
+from diffusers_gridvid.sprites.backdrops import backdrop
+from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.world import SpriteWorld
 
 VISION = {**SMALL, "image_size": 224, "patch_size": 56}
 NO_NETWORKS = ["--dino", "none", "--clip", "none"]

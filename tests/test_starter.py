@@ -14,10 +14,10 @@ from PIL import Image
 from test_video import count_calls
 
 from diffusers_gridvid import CUSTOM_PIPELINE, STARTER, load_pipeline, read_video
-from diffusers_gridvid.evaluation.judge import SpriteJudge
 from diffusers_gridvid.evaluation.protocols import sprite_takes
 from diffusers_gridvid.hub.cards import render_card
 from diffusers_gridvid.hub.facts import Facts
+from diffusers_gridvid.sprites.judge import SpriteJudge
 
 ROOT = Path(__file__).parents[1]
 

@@ -17,11 +17,11 @@ from diffusers_gridvid import load_pipeline
 from diffusers_gridvid.data.clip import Clip
 from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.training import state
-from diffusers_gridvid.training.config import Stage, build_config, parse_setting
-from diffusers_gridvid.training.denoising import DenoisingTask
+from diffusers_gridvid.training.config import Budget, build_config, parse_setting
 from diffusers_gridvid.training.examples import Examples, patterns_by_network
 from diffusers_gridvid.training.networks import widen
 from diffusers_gridvid.training.state import State
+from diffusers_gridvid.training.tasks.denoising import DenoisingTask
 
 QUICK = ["--steps", 2, "--batch-size", 2, "--fps", 12, "--mixed-precision", "no"]
 QUICK += [
@@ -70,7 +70,7 @@ def test_training_and_inference_build_identical_conditions(recipe, tmp_path):
     patterns = [p for ps in patterns_by_network(grid).values() for p in ps if p.step.role == "fine" and p.step.previous]
     examples = Examples(shots, [type(patterns[0])(patterns[0].step, 1)])
     task = DenoisingTask(
-        stage, examples, Stage(steps=1, batch_size=1, learning_rate=1, caption_dropout=0, image_dropout=0)
+        stage, examples, Budget(steps=1, batch_size=1, learning_rate=1, caption_dropout=0, image_dropout=0)
     )
     task(**task.draw(1, random.Random(0), 0))
     inference, training = seen[0], seen[-1]

@@ -14,8 +14,8 @@ from safetensors.torch import save_file
 from transformers import CLIPVisionConfig, CLIPVisionModelWithProjection
 
 from diffusers_gridvid import GridInterpolationPipeline, KeyGridPipeline
+from diffusers_gridvid.media.cuts import mark_cuts
 from diffusers_gridvid.pipelines.executor import Frame
-from diffusers_gridvid.pipelines.frames import mark_cuts
 
 
 def video(pipe, prompt="a cat", count=10, **options):
@@ -137,7 +137,7 @@ def test_slow_motion_lingers_before_a_cut(pipe):
 
 def test_cuts_are_found_between_real_clips_and_not_inside_them(shared):
     from diffusers_gridvid import read_video
-    from diffusers_gridvid.grid.images import fit_frame
+    from diffusers_gridvid.media.images import fit_frame
 
     clips = [[fit_frame(f, (64, 64)) for f in read_video(path, 12)] for path in sorted(shared.glob("clips/*.mp4"))]
     marks = [cut for _, cut in mark_cuts(frame for clip in clips for frame in clip)]

@@ -48,13 +48,13 @@ def run(args: argparse.Namespace) -> None:
 
     from ..data.clip import Clip
     from ..data.sources import find_clips
-    from ..data.sprites import SpriteWorld
     from ..data.tables import read_prompts
     from ..evaluation.evaluate import Evaluation, claim_output
     from ..evaluation.networks import Networks
     from ..evaluation.protocols import PROTOCOLS, Protocol
     from ..evaluation.report import write_comparison
     from ..loading import best_device
+    from ..sprites.world import SpriteWorld
 
     claim_output(args.output)
     if args.against:

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from PIL import Image
 
-from ..grid.images import to_pil
+from ..engine.settings import PAPER_MARGIN, PAPER_PREFIX
 from ..grid.layout import Layout
+from ..media.images import to_pil
 from ..media.read import VIDEO_SUFFIXES, VideoError, read_video
-from ..pipelines.settings import PAPER_MARGIN, PAPER_PREFIX
 from .clip import Clip, Rejection, file_identity
 from .tables import caption_in, tidy
 

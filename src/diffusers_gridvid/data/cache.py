@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,24 +12,15 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from ..grid.images import fit_frame
-from ..pipelines.frames import mark_cuts, split_at, stack_frames
+from ..engine.frames import stack_frames
+from ..media.cuts import mark_cuts, split_at
+from ..media.files import replacing
+from ..media.images import fit_frame
 from .clip import Clip
 
 CACHE_FORMAT = 1
 MAX_SHOT_FRAMES = 600  # Longer shots are split, which bounds memory whatever the clip's length.
 _ENCODE_BATCH = 12
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes `path`'s place only once it is whole."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read_shots(clip: Clip, size: tuple[int, int], fps: float) -> Iterator[Iterator[Image.Image]]:

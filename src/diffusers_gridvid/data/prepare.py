@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
+from ..engine.codecs import Codec, check_finite
+from ..engine.frames import to_signal
+from ..engine.settings import GridConfig
 from ..media.read import VideoError
-from ..pipelines.canvas import Canvas, check_finite
-from ..pipelines.frames import to_signal
-from ..pipelines.settings import GridConfig
 from .cache import FrameCache
 from .clip import Clip, Rejection
-from .shots import Need, ShotIndex
+from .shots import ShotIndex, Span
 
 HOLD_BACK_EVERY, HOLD_BACK_MOST = 20, 32
 
@@ -29,14 +29,14 @@ class Prepared:
     clips: int = 0
     rejected: int = 0
 
-    def require(self, needs: Mapping[str, Need], fps: float) -> None:
-        for name, need in needs.items():
-            if not self.training.count(need):
-                raise ValueError(too_short(name, need, fps))
+    def require(self, spans: Mapping[str, Span], fps: float) -> None:
+        for name, span in spans.items():
+            if not self.training.count(span):
+                raise ValueError(too_short(name, span, fps))
 
 
-def too_short(network: str, need: Need, fps: float) -> str:
-    frames = (need.count - 1) * need.stride + 1
+def too_short(network: str, span: Span, fps: float) -> str:
+    frames = (span.count - 1) * span.stride + 1
     return (
         f"No clip can train the {network} network: it needs {frames} frames without a scene cut, which is "
         f"{frames / fps:.1f} s at {fps:g} fps. Use longer clips, or a higher --fps."
@@ -44,7 +44,7 @@ def too_short(network: str, need: Need, fps: float) -> str:
 
 
 def latent_cache(folder: Path, grid: GridConfig, vae: Any, autocast: Callable[[], Any]) -> FrameCache:
-    canvas = Canvas(vae, grid, vae.device)
+    canvas = Codec(vae, grid, vae.device)
     digest = hashlib.sha256(repr(vae.config.scaling_factor).encode())
     for weight in vae.state_dict().values():
         digest.update(weight.float().contiguous().numpy(force=True).tobytes())

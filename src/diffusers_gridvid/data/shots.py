@@ -13,8 +13,8 @@ from .clip import Clip, Opens
 
 
 @dataclass(frozen=True)
-class Need:
-    """What an example asks of a shot."""
+class Span:
+    """The evenly spaced frames that an example takes from a shot."""
 
     stride: int
     count: int
@@ -44,7 +44,7 @@ class ShotIndex:
         self.cache, self.rank, self.ranks = cache, rank, ranks
         self._db = sqlite3.connect("", check_same_thread=False)  # The loader's thread reads it.
         self._db.execute(f"CREATE TABLE shots ({', '.join(Shot._fields)})")
-        self._pools: dict[Need, tuple[str, int]] = {}
+        self._pools: dict[Span, tuple[str, int]] = {}
 
     def add(self, clip: Clip, lengths: list[int]) -> None:
         key = self.cache.key(clip)
@@ -52,12 +52,12 @@ class ShotIndex:
         self._db.executemany("INSERT INTO shots VALUES (?, ?, ?, ?, ?, ?)", shots)
         self._pools.clear()
 
-    def count(self, need: Need) -> int:
-        return self._pool(need)[1]
+    def count(self, span: Span) -> int:
+        return self._pool(span)[1]
 
-    def pick(self, need: Need, rng: random.Random) -> Shot:
-        """A shot that meets `need`. Processes draw from disjoint shares, unless there are fewer shots than they."""
-        table, count = self._pool(need)
+    def pick(self, span: Span, rng: random.Random) -> Shot:
+        """A shot that meets `span`. Processes draw from disjoint shares, unless there are fewer shots than they."""
+        table, count = self._pool(span)
         row = rng.randrange(self.rank % count, count, self.ranks) + 1
         query = f"SELECT shots.* FROM {table} JOIN shots ON shots.rowid = shot WHERE {table}.rowid = ?"
         return Shot(*self._db.execute(query, (row,)).fetchone())
@@ -65,12 +65,12 @@ class ShotIndex:
     def read(self, shot: Shot, indices: Sequence[int]) -> torch.Tensor:
         return self.cache.read(shot.key, shot.number, indices)
 
-    def _pool(self, need: Need) -> tuple[str, int]:
-        if need not in self._pools:
+    def _pool(self, span: Span) -> tuple[str, int]:
+        if span not in self._pools:
             table = f"pool{len(self._pools)}"
             self._db.execute(f"DROP TABLE IF EXISTS {table}")
             self._db.execute(f"CREATE TABLE {table} (shot)")
             rows = self._db.execute("SELECT rowid, length, spacing, opens FROM shots")
-            met = ((row,) for row, *facts in rows if need.met_by(*facts))
-            self._pools[need] = table, self._db.executemany(f"INSERT INTO {table} VALUES (?)", met).rowcount
-        return self._pools[need]
+            met = ((row,) for row, *facts in rows if span.met_by(*facts))
+            self._pools[span] = table, self._db.executemany(f"INSERT INTO {table} VALUES (?)", met).rowcount
+        return self._pools[span]

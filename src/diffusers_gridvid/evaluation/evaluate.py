@@ -12,15 +12,15 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from ..data.cache import replacing
 from ..data.clip import Clip, Rejection
 from ..data.sources import file_clip, find_clips
-from ..data.sprites import SpriteWorld, Take, is_held_out
+from ..media.files import replacing
 from ..media.read import VideoError
 from ..media.write import write_video
+from ..sprites.judge import SpriteJudge
+from ..sprites.world import SpriteWorld, Take, is_held_out
 from . import pixels
 from .in_betweens import score_in_betweens
-from .judge import SpriteJudge
 from .networks import Networks
 from .protocols import Protocol, rendered_clip, sprite_takes
 from .report import write_report

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from ..data.clip import Clip
-from ..grid.images import fit_frame
+from ..media.images import fit_frame
 from . import pixels
 from .scoring import as_video
 
@@ -48,7 +48,7 @@ def minterpolate(frames: list[Image.Image], factor: int) -> list[Image.Image]:
 
 def score_in_betweens(pipe: Any, clips: Iterable[Clip], dino: Any, options: dict[str, Any]) -> dict[str, float]:
     """Means over those of `clips` that have 28 frames. Also the VAE's own scores, which bound the model's."""
-    results, grid, canvas = defaultdict[str, list[float]](list), pipe.grid_config, pipe.make_canvas()
+    results, grid, canvas = defaultdict[str, list[float]](list), pipe.grid_config, pipe.make_codec()
     for clip in clips:
         frames = [fit_frame(frame, grid.size) for frame in islice(clip.read(grid.fps), 28)]
         if len(frames) < 28:

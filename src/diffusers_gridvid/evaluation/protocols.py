@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import cycle, islice, product
 
 from ..data.clip import Clip
-from ..data.sprites import SpriteWorld, Take, is_held_out, opening_take
-from ..data.vocabulary import MOTIONS, SCENES
-from ..grid.images import fit_frame
+from ..media.images import fit_frame
+from ..sprites.vocabulary import MOTIONS, SCENES
+from ..sprites.world import SpriteWorld, Take, is_held_out, opening_take
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from ..data.cache import replacing
 from ..data.clip import Clip
-from ..grid.images import fit_frame
-from ..pipelines.frames import stack_frames
+from ..engine.frames import stack_frames
+from ..media.files import replacing
+from ..media.images import fit_frame
 from . import pixels
 from .networks import CLIP_FRAMES, Networks
 from .statistics import InceptionScore, Moments, frechet_distance

@@ -11,7 +11,7 @@ from typing import Any
 import gradio as gr
 import torch
 
-from ..grid.images import fit_frame
+from ..media.images import fit_frame
 from ..media.read import read_video
 from ..media.write import write_video
 from .serving import MAX_SEED, MAX_SERVED_FRAMES, check_request

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from PIL import Image, ImageSequence
 
-from ..grid.images import to_pil
+from .images import to_pil
 
 _PILLOW_SUFFIXES = (".gif", ".webp", ".apng")
 VIDEO_SUFFIXES = (

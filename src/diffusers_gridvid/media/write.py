@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..grid.images import to_pil
+from .images import to_pil
 from .read import check_fps
 
 # suffix: (encoder, its options, the container's options)

@@ -11,6 +11,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 _BUNDLE_NAME = re.compile(r"gridvid_[0-9a-f]{12}")
+_CARRIED = ("grid/[!_]*", "media/images", "media/cuts", "engine/[!_]*", "pipelines/[!_]*")
 
 
 def join_modules(files: list[Path]) -> str:
@@ -57,9 +58,7 @@ def write_bundle(folder: Path, class_name: str) -> str:
     if _BUNDLE_NAME.fullmatch(here.stem):
         source = here.read_text(encoding="utf-8")
     else:
-        source = join_modules(
-            sorted(f for part in ("grid", "pipelines") for f in here.parents[1].glob(f"{part}/[!_]*.py"))
-        )
+        source = join_modules(sorted(file for part in _CARRIED for file in here.parents[1].glob(f"{part}.py")))
     name = f"gridvid_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     (folder / f"{name}.py").write_text(source, encoding="utf-8")
     # With `custom_pipeline`, diffusers wants a file that shows exactly one pipeline class.

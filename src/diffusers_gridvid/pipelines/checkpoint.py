@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from diffusers import StableDiffusionPipeline
-from PIL import Image
 
+from ..engine.codecs import Codec, make_codec, round_trip_psnr
+from ..engine.frames import fit_pixels
+from ..engine.settings import PAPER_PREFIX, GridConfig
 from .bundle import write_bundle
-from .canvas import Canvas, make_canvas
 from .domain import OPEN_DOMAIN_ADVICE, check_subject, parse_prompt
-from .frames import fit_pixels
 from .job import CALLBACK_TENSORS
-from .settings import PAPER_PREFIX, GridConfig
 
 OUTPUT_TYPES = ("pil", "np", "pt", "latent")
 
@@ -26,23 +25,6 @@ def check_output_type(output_type: str, config: GridConfig) -> None:
         raise ValueError(f"output_type must be one of {', '.join(OUTPUT_TYPES)}, not {output_type!r}.")
     if output_type == "latent" and config.recipe == "paper":
         raise ValueError("A paper checkpoint encodes whole grids, so its frames have no latents of their own.")
-
-
-def format_pixels(pixels: torch.Tensor, output_type: str) -> Any:
-    """`(B, C, H, W)` from -1 to 1, in diffusers' form for `output_type`."""
-    unit = pixels / 2 + 0.5
-    if output_type == "pt":
-        return unit
-    if output_type == "np":
-        return unit.permute(0, 2, 3, 1).numpy(force=True)
-    levels = (unit * 255).round().to(torch.uint8).permute(0, 2, 3, 1).numpy(force=True)
-    return [Image.fromarray(np.ascontiguousarray(image)) for image in levels]
-
-
-def round_trip_psnr(canvas: Canvas, pixels: torch.Tensor) -> float:
-    """Of the image that the VAE reconstructs worst."""
-    error = (canvas.decode(canvas.encode(pixels)) - pixels.to(canvas.device)) / 2
-    return -10 * error.square().mean((1, 2, 3)).max().log10().item()
 
 
 class GridCheckpoint:
@@ -76,8 +58,8 @@ class GridCheckpoint:
             stored = {"recipe": "fast" if trained else "stock", "width": side, "height": side}
         self.register_to_config(grid_config=asdict(GridConfig.read(stored)))
 
-    def make_canvas(self) -> Canvas:
-        return make_canvas(self.vae, self.grid_config, self._execution_device)
+    def make_codec(self) -> Codec:
+        return make_codec(self.vae, self.grid_config, self._execution_device)
 
     @torch.no_grad()
     def check_footage(self, image: Any) -> None:
@@ -86,7 +68,7 @@ class GridCheckpoint:
         if image is None or not domain or "footage_psnr" not in domain:
             return
         pixels = fit_pixels(image if isinstance(image, list) else [image], self.grid_config.size)
-        if (psnr := round_trip_psnr(self.make_canvas(), pixels)) < domain["footage_psnr"]:
+        if (psnr := round_trip_psnr(self.make_codec(), pixels)) < domain["footage_psnr"]:
             raise ValueError(
                 f"This checkpoint knows only its own sprite world, and its VAE cannot represent this footage "
                 f"({psnr:.0f} dB, where {domain['footage_psnr']:.0f} is needed). {OPEN_DOMAIN_ADVICE}"

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .canvas import check_finite
+from ..engine.codecs import check_finite
 from .job import Job
 from .text import Text, text_arguments
 

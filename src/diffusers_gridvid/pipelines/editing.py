@@ -7,10 +7,9 @@ from typing import Any
 from diffusers import DiffusionPipeline, StableDiffusionInstructPix2PixPipeline
 from PIL import Image
 
-from ..grid.images import to_pil
+from ..engine.frames import format_pixels, stack_frames, to_signal, unpack_image
 from ..grid.layout import Layout
-from .checkpoint import format_pixels
-from .frames import stack_frames, to_signal, unpack_image
+from ..media.images import to_pil
 from .job import Job
 
 DEFAULT_EDITOR = "timbrooks/instruct-pix2pix"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from ..engine.codecs import Cells, Codec, MaskedCells
 from ..grid.steps import Copy, Given, Plan, Step
-from .canvas import Canvas, Cells, MaskedCells
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Frame:
     cell: torch.Tensor | None = None
     pixels: torch.Tensor | None = None
 
-    def as_cell(self, canvas: Canvas) -> torch.Tensor:
+    def as_cell(self, canvas: Codec) -> torch.Tensor:
         if self.cell is None:
             assert self.pixels is not None
             self.cell = canvas.to_cell(self.pixels)
@@ -25,7 +25,7 @@ class Frame:
 
 def execute(
     plan: Plan,
-    canvas: Canvas,
+    canvas: Codec,
     load: Callable[[object], torch.Tensor],
     draw: Callable[[Step, MaskedCells, Cells], Cells],
 ) -> Iterator[Frame]:

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from diffusers import StableDiffusionInstructPix2PixPipeline
 
+from ..engine.codecs import Cells, Codec, MaskedCells
+from ..engine.settings import PAPER_PREFIX
 from ..grid.steps import WINDOW_ROLES, Step, window
-from .canvas import Canvas, Cells, MaskedCells
 from .denoise import Branch, Denoiser, start_scheduler, three_way_guidance
 from .job import Job, Prompts
-from .settings import PAPER_PREFIX
 from .stage import GridOutput, GridStage
 from .text import Text
 
@@ -53,7 +53,7 @@ class WindowStage(GridStage):
         given = {**dict(zip(step.previous, previous, strict=True)), step.frames[0]: image, step.frames[-1]: last_image}
         return self._draw_alone(job, step, given, output_type, return_dict)
 
-    def draw(self, job: Job, canvas: Canvas, step: Step, cells: MaskedCells, previous: Cells) -> list[torch.Tensor]:
+    def draw(self, job: Job, canvas: Codec, step: Step, cells: MaskedCells, previous: Cells) -> list[torch.Tensor]:
         sampling, paper = job.sampling, job.config.recipe == "paper"
         scheduler = start_scheduler(self.scheduler, sampling.interpolation_steps, job.device)
         noise, generators = job.start(step, canvas.grid_shape)

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
+from ..engine.frames import fit_pixels
+from ..engine.settings import GridConfig, Sampling, check_count
 from ..grid.steps import Step
 from .domain import DOMAIN_SLOTS, parse_prompt
-from .frames import fit_pixels
-from .settings import GridConfig, Sampling, check_count
 from .text import Text
 
 Prompts = str | list[str] | dict[int, str] | None

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from diffusers import StableDiffusionPipeline
 
+from ..engine.codecs import Cells, Codec, MaskedCells
 from ..grid.steps import Step
-from .canvas import Canvas, Cells, MaskedCells
 from .denoise import Branch, Denoiser, start_scheduler, text_guidance
 from .job import Job, Prompts
 from .stage import GridOutput, GridStage
@@ -49,7 +49,7 @@ class KeyStage(GridStage):
         known, new = (tuple(c for c, f in enumerate(frames) if (f in given) == side) for side in (True, False))
         return self._draw_alone(job, Step("key", frames, known, new), given, output_type, return_dict)
 
-    def draw(self, job: Job, canvas: Canvas, step: Step, cells: MaskedCells, previous: Cells) -> list[torch.Tensor]:
+    def draw(self, job: Job, canvas: Codec, step: Step, cells: MaskedCells, previous: Cells) -> list[torch.Tensor]:
         sampling = job.sampling
         scheduler = start_scheduler(self.scheduler, sampling.num_inference_steps, job.device)
         noise, generators = job.start(step, canvas.grid_shape)

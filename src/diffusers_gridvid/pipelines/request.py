@@ -5,12 +5,11 @@ from typing import Any
 
 from PIL import Image
 
-from ..grid.images import to_pil
+from ..engine.frames import format_pixels, unpack_image
+from ..engine.settings import check_count
 from ..grid.layout import Layout
-from .checkpoint import format_pixels
-from .frames import unpack_image
+from ..media.images import to_pil
 from .job import Job
-from .settings import check_count
 
 _KEY_ADD_ONS = ("control_images", "ip_adapter_image", "ip_adapter_image_embeds")
 _UNTRAINED = {

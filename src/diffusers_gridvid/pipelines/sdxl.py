@@ -11,7 +11,7 @@ from diffusers import (
 )
 from diffusers.loaders import IPAdapterMixin, StableDiffusionXLLoraLoaderMixin, TextualInversionLoaderMixin
 
-from .canvas import Canvas
+from ..engine.codecs import Codec
 from .interpolation import WindowStage
 from .key_grid import KeyStage
 from .text import Text
@@ -31,10 +31,10 @@ class XLParts:
         )
         return Text(states, pooled)
 
-    def make_canvas(self) -> Canvas:
+    def make_codec(self) -> Codec:
         if self.vae.dtype == torch.float16 and self.vae.config.force_upcast:
             self.vae.float()  # SDXL's own VAE overflows in float16.
-        return super().make_canvas()  # type: ignore[misc]
+        return super().make_codec()  # type: ignore[misc]
 
 
 class KeyGridXLPipeline(XLParts, KeyStage, StableDiffusionXLPipeline):

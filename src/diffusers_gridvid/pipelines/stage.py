@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from diffusers.utils import BaseOutput
 
+from ..engine.codecs import Cells, Codec, MaskedCells
+from ..engine.frames import format_pixels
 from ..grid.steps import Step
-from .canvas import Canvas, Cells, MaskedCells
-from .checkpoint import GridCheckpoint, check_output_type, format_pixels
+from .checkpoint import GridCheckpoint, check_output_type
 from .job import Job, Prompts
 from .text import Text
 
@@ -36,7 +37,7 @@ class GridStage(GridCheckpoint):
     def embed(self, prompts: list[str]) -> Text:
         raise NotImplementedError
 
-    def draw(self, job: Job, canvas: Canvas, step: Step, cells: MaskedCells, previous: Cells) -> list[torch.Tensor]:
+    def draw(self, job: Job, canvas: Codec, step: Step, cells: MaskedCells, previous: Cells) -> list[torch.Tensor]:
         """All cells of the grid for `step`. Only those in `step.new` count."""
         raise NotImplementedError
 
@@ -50,7 +51,7 @@ class GridStage(GridCheckpoint):
     ) -> GridOutput | tuple[Any, Any]:
         """`given` maps frame numbers to images."""
         check_output_type(output_type, job.config)
-        canvas = self.make_canvas()
+        canvas = self.make_codec()
         for image in given.values():
             self.check_footage(image)
         pixels = {frame: job.load_pixels(image) for frame, image in given.items()}

@@ -12,9 +12,9 @@ import torch
 from diffusers import DDIMScheduler
 from PIL import Image
 
+from ..engine.codecs import Cells, Codec, MaskedCells
 from ..grid.steps import KEY_STRIDE, Step
 from .camera import Camera, Pose, move_view
-from .canvas import Canvas, Cells, MaskedCells
 from .denoise import Denoiser, start_scheduler, text_guidance
 from .job import Job
 
@@ -25,7 +25,7 @@ _STRENGTH, _MORPH_STRENGTH = 0.06, 0.4
 _SOURCE_FRAMES_KEPT = 48  # An edit reads three key frames ahead of the window that it draws.
 
 
-class StockCanvas(Canvas):
+class StockCodec(Codec):
     """A cell is a frame seen from a rounded pose: whole latent pixels, and the zoom of the wider key frame beside it.
 
     Moving a cell is then mostly exact, and the rest of the way is made up after decoding.
@@ -89,7 +89,7 @@ class StockStage:
         # DDIM keeps no history, so a run can fork, and go back a few steps.
         self.scheduler = DDIMScheduler.from_config(scheduler.config, clip_sample=False, set_alpha_to_one=False)
 
-    def draw(self, job: Job, canvas: StockCanvas, step: Step, cells: MaskedCells, previous: Cells) -> list[Any]:
+    def draw(self, job: Job, canvas: StockCodec, step: Step, cells: MaskedCells, previous: Cells) -> list[Any]:
         drawn = list(cells)
         if step.role != "key":
             return self._in_betweens(job, canvas, step, drawn)
@@ -98,7 +98,7 @@ class StockStage:
             drawn[cell] = self._key_frame(job, canvas, step.frames[cell], before)
         return drawn
 
-    def _key_frame(self, job: Job, canvas: StockCanvas, frame: int, before: tuple[int, Any] | None) -> torch.Tensor:
+    def _key_frame(self, job: Job, canvas: StockCodec, frame: int, before: tuple[int, Any] | None) -> torch.Tensor:
         """Drawn beside frame 0, which is drawn again each time: that costs a pass, but no memory and no state."""
         sampling, generators = job.sampling, job.generators(("key", frame))
         steps, branches = sampling.num_inference_steps, text_guidance(sampling.guidance_scale)
@@ -136,7 +136,7 @@ class StockStage:
                 latents = pair.run(scheduler, latents.flatten(0, 1), generators, index, index + 1).unflatten(0, (-1, 2))
         return torch.where(seen, guide, latents[:, 1]) if held_steps >= steps else latents[:, 1]
 
-    def _in_betweens(self, job: Job, canvas: StockCanvas, step: Step, cells: list[Any]) -> list[Any]:
+    def _in_betweens(self, job: Job, canvas: StockCodec, step: Step, cells: list[Any]) -> list[Any]:
         """Each starts from its neighbours, moved to its time and blended, and takes a few steps attending to both."""
         frames, sampling = step.frames[: step.new[-1] + 2], job.sampling
         poses = [canvas.cell_pose(frame) for frame in frames]

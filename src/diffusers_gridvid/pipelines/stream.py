@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from diffusers.utils import BaseOutput
 
+from ..engine.codecs import Cells, Codec, MaskedCells
+from ..engine.frames import format_pixels
 from ..grid.steps import Plan, Step
-from .canvas import Canvas, Cells, MaskedCells
-from .checkpoint import format_pixels
 from .executor import execute
 from .job import Interrupted, Job
 from .stage import format_video
@@ -30,7 +30,7 @@ class FrameStream(Iterator[Any]):
     """Ends after `stop` frames, or with the plan. `total` is only for the progress bar."""
 
     def __init__(
-        self, job: Job, canvas: Canvas, plan: Plan, output_type: str, total: int | None, stop: int | None = None
+        self, job: Job, canvas: Codec, plan: Plan, output_type: str, total: int | None, stop: int | None = None
     ) -> None:
         self._single, self._output_type = job.single, output_type
         # Taking the first steps now makes a plan that cannot work fail before the caller opens an output file.
@@ -51,7 +51,7 @@ class FrameStream(Iterator[Any]):
 
 
 @torch.no_grad()
-def _run_plan(job: Job, canvas: Canvas, plan: Plan, output_type: str, total: int | None, stop: int | None) -> Any:
+def _run_plan(job: Job, canvas: Codec, plan: Plan, output_type: str, total: int | None, stop: int | None) -> Any:
     pipe, resident = job.pipe, None
     stage_for = cache(partial(pipe.stage_for, job))
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from PIL import Image
 
-from ..grid.images import fit_frame
-from .canvas import Canvas
+from ..engine.codecs import Codec
+from ..engine.settings import check_count
+from ..media.cuts import mark_cuts, split_at
+from ..media.images import fit_frame
 from .checkpoint import check_output_type
 from .composite import Composite
 from .editing import edit_key_frames, prepare_editor
-from .frames import mark_cuts, split_at
 from .job import Job, Prompts
 from .request import check_request, unpack_key_grid
-from .settings import check_count
-from .stock import StockCanvas
+from .stock import StockCodec
 from .stream import FrameStream, GridVideoOutput
 
 MAX_HELD_FRAMES = 100_000
@@ -158,7 +158,7 @@ class GridVideo(Composite):
         """
         job = self._start_job(prompt, output_type, options)
         total, frames, canvas = length_hint(video), self._read(video, job), self._canvas(job, still=True)
-        if isinstance(canvas, StockCanvas):
+        if isinstance(canvas, StockCodec):
             frames = canvas.follow(frames)
         editor = prepare_editor(editor, instruction, job, editor_kwargs or {})
         shots = split_at(mark_cuts(frames))
@@ -185,6 +185,6 @@ class GridVideo(Composite):
             raise ValueError("The video has no frames.")
         return chain([first], frames)
 
-    def _canvas(self, job: Job, **camera: Any) -> Canvas:
-        canvas = self.make_canvas()
-        return StockCanvas(canvas.vae, job, **camera) if job.config.recipe == "stock" else canvas
+    def _canvas(self, job: Job, **camera: Any) -> Codec:
+        canvas = self.make_codec()
+        return StockCodec(canvas.vae, job, **camera) if job.config.recipe == "stock" else canvas

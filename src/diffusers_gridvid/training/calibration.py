@@ -8,10 +8,10 @@ import torch
 
 from ..data.cache import read_shots
 from ..data.clip import Clip
-from ..data.shots import Need, ShotIndex
+from ..data.shots import ShotIndex, Span
+from ..engine.codecs import round_trip_psnr
+from ..engine.frames import stack_frames, to_signal
 from ..evaluation.pixels import sharpness
-from ..pipelines.checkpoint import round_trip_psnr
-from ..pipelines.frames import stack_frames, to_signal
 from .samples import cell_images
 
 # (steps, image guidance), by rising cost in UNet calls.
@@ -24,9 +24,9 @@ def measure_windows(pipe: Any, shots: ShotIndex, gaps: int) -> tuple[dict[str, f
 
     If none are, the nearest. PSNR would not do: the blurry mean of all likely in-betweens scores best on it.
     """
-    rng, ends, canvas = random.Random(0), [], pipe.make_canvas()
+    rng, ends, canvas = random.Random(0), [], pipe.make_codec()
     for _ in range(gaps):
-        shot = shots.pick(Need(9, 2), rng)
+        shot = shots.pick(Span(9, 2), rng)
         start = rng.randrange(shot.length - 9 // shot.spacing)
         ends.append((shot.caption, cell_images(pipe, shots.read(shot, [start, start + 9 // shot.spacing]))))
     results = []
@@ -49,7 +49,7 @@ def measure_windows(pipe: Any, shots: ShotIndex, gaps: int) -> tuple[dict[str, f
 @torch.no_grad()
 def measure_footage_psnr(pipe: Any, clips: Any) -> float:
     """Well below the VAE's worst on its own clips: footage that scores lower is from another world."""
-    grid, canvas = pipe.grid_config, pipe.make_canvas()
+    grid, canvas = pipe.grid_config, pipe.make_codec()
     usable = (clip for clip in islice(clips, 64) if isinstance(clip, Clip))
     firsts = (next(next(read_shots(clip, grid.latent_aligned_size, grid.fps))) for clip in usable)
     worst = min(round_trip_psnr(canvas, to_signal(stack_frames([frame]))) for frame in firsts)

@@ -14,7 +14,7 @@ class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-class Stage(_Settings):
+class Budget(_Settings):
     """The budget of one network."""
 
     steps: NonNegativeInt
@@ -69,7 +69,7 @@ class TrainConfig(_Settings):
     calibration_gaps: NonNegativeInt = 4
     """Gaps between key frames on which window settings are measured at the end; 0 stores the untested default."""
     card_samples: NonNegativeInt = 3
-    stages: dict[Literal["vae", "text", "still", "key", "interpolation", "turbo"], Stage]
+    stages: dict[Literal["vae", "text", "still", "key", "interpolation", "turbo"], Budget]
     """`vae`, `text` and `still` build a base from scratch, and run only then. `turbo` is off at 0 steps."""
 
     micro_batch_size: PositiveInt | None = None
@@ -81,7 +81,7 @@ class TrainConfig(_Settings):
     sample_every: NonNegativeInt = 2000
     """Steps from one sample video to the next; 0 for none."""
 
-    def stage(self, network: str) -> Stage:
+    def stage(self, network: str) -> Budget:
         return self.stages["interpolation" if network in ("fine", "next_key") else network]  # type: ignore[index]
 
 

@@ -17,9 +17,9 @@ from tqdm.auto import tqdm
 from ..data.cache import read_shots
 from ..data.clip import Clip, Rejection
 from ..data.prepare import too_short
+from ..engine.frames import stack_frames
 from ..media.read import VideoError
 from ..media.sheets import contact_sheet
-from ..pipelines.frames import stack_frames
 from .examples import Pattern, patterns_by_network
 from .run import Run
 from .setup import Setup
@@ -43,7 +43,7 @@ def dry_run(setup: Setup, sheet: Path, accelerator: Accelerator) -> None:
             totals["rejected"] += 1
             continue
         totals.update(clips=1, shots=len(lengths), frames=sum(lengths))
-        served = [name for name, p in patterns.items() if p.need.met_by(max(lengths), clip.spacing, clip.opens)]
+        served = [name for name, p in patterns.items() if p.span.met_by(max(lengths), clip.spacing, clip.opens)]
         if wanted := [name for name in served if usable[name] < _SHEET_ROWS]:
             frames = _longest_shot(setup, clip, lengths)
             rows += [(f"{name}: {clip.caption}", _example(clip, frames, patterns[name])) for name in wanted]
@@ -58,7 +58,7 @@ def dry_run(setup: Setup, sheet: Path, accelerator: Accelerator) -> None:
         f"{totals['shots']:,} shots and {totals['frames']:,} frames of {grid.width}x{grid.height} at {grid.fps:g} fps."
     )
     for name, pattern in patterns.items():
-        print(f"  {name}: {usable[name]:,} clips" if usable[name] else f"  {too_short(name, pattern.need, grid.fps)}")
+        print(f"  {name}: {usable[name]:,} clips" if usable[name] else f"  {too_short(name, pattern.span, grid.fps)}")
     if rows:
         sheet.parent.mkdir(parents=True, exist_ok=True)
         contact_sheet(sorted(rows, key=lambda row: row[0])).save(sheet)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 
-from ..data.shots import Need, ShotIndex
+from ..data.shots import ShotIndex, Span
+from ..engine.settings import GridConfig
 from ..grid.steps import Step, window
-from ..pipelines.settings import GridConfig
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Pattern:
     """The share whose known cells are from another clip, so that a new prompt can overrule the frame before it."""
 
     @property
-    def need(self) -> Need:
+    def span(self) -> Span:
         frames = sorted({*self.step.previous, *self.step.frames})
         opening = self.step.role == "key" and not self.step.known and len(frames) > 1
-        return Need(frames[1] if len(frames) > 1 else 1, len(frames), opening)
+        return Span(frames[1] if len(frames) > 1 else 1, len(frames), opening)
 
 
 class Example(NamedTuple):
@@ -95,7 +95,7 @@ class Examples:
     patterns: list[Pattern]
 
     def __post_init__(self) -> None:
-        self.patterns = [pattern for pattern in self.patterns if self.shots.count(pattern.need)]
+        self.patterns = [pattern for pattern in self.patterns if self.shots.count(pattern.span)]
 
     def draw(self, rng: random.Random) -> Example:
         (pattern,) = rng.choices(self.patterns, [pattern.weight for pattern in self.patterns])
@@ -105,13 +105,13 @@ class Examples:
         return example
 
     def take(self, pattern: Pattern, rng: random.Random) -> Example:
-        step, shot = pattern.step, self.shots.pick(pattern.need, rng)
+        step, shot = pattern.step, self.shots.pick(pattern.span, rng)
         offsets = [frame // shot.spacing for frame in (*step.previous, *step.frames)]
-        span = offsets[-1]
+        reach = offsets[-1]
         # With fewer than two known cells the caption alone says what happens next, so it must be true there.
-        from_start = shot.opens != "anywhere" and step.role == "key" and len(step.known) < 2 and span > 0
-        start = 0 if from_start else rng.randrange(shot.length - span)
+        from_start = shot.opens != "anywhere" and step.role == "key" and len(step.known) < 2 and reach > 0
+        start = 0 if from_start else rng.randrange(shot.length - reach)
         backwards = rng.random() < pattern.backwards
-        frames = self.shots.read(shot, [start + (span - offset if backwards else offset) for offset in offsets])
+        frames = self.shots.read(shot, [start + (reach - offset if backwards else offset) for offset in offsets])
         previous, cells = frames.split([len(step.previous), len(step.frames)])
         return Example(step, shot.caption, cells, cells, previous)

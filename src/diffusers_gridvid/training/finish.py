@@ -6,11 +6,11 @@ from dataclasses import asdict, replace
 import torch
 from diffusers import UNet2DConditionModel
 
-from ..data.shots import Need
+from ..data.shots import Span
+from ..engine.settings import TURBO_STEPS
 from ..hub.cards import write_card
 from ..hub.facts import Facts, inherit_from_base
 from ..loading import best_dtype
-from ..pipelines.settings import TURBO_STEPS
 from .calibration import measure_footage_psnr, measure_windows
 from .config import merge
 from .run import COMPONENTS, Run
@@ -37,7 +37,7 @@ def finish(run: Run) -> None:
         turbo = {"num_inference_steps": TURBO_STEPS, "guidance_scale": 1.0, "interpolation_steps": 1}
         grid = replace(grid, presets=merge({"turbo": turbo}, grid.presets))
     if grid.recipe == "fast" and "interpolation" in run.patterns and config.calibration_gaps:
-        held_back = run.data.held_back.count(Need(9, 2)) > 0
+        held_back = run.data.held_back.count(Span(9, 2)) > 0
         shots = run.data.held_back if held_back else run.data.training
         settings, ratio = measure_windows(pipe, shots, config.calibration_gaps)
         grid = replace(grid, presets=merge({"default": settings}, grid.presets))
@@ -53,7 +53,7 @@ def finish(run: Run) -> None:
     pipe.save_config(output)
 
     rng = random.Random(0)
-    captions = dict.fromkeys(run.data.training.pick(Need(1, 1), rng).caption for _ in range(50))
+    captions = dict.fromkeys(run.data.training.pick(Span(1, 1), rng).caption for _ in range(50))
     base_model, licence = inherit_from_base(config.base)
     facts = Facts(
         data=f"{run.data.clips:,} clips from {run.setup.data}",

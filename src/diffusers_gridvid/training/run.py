@@ -15,20 +15,20 @@ from diffusers import DPMSolverMultistepScheduler, StableDiffusionPipeline, UNet
 from ..data.clip import Clip, Rejection
 from ..data.prepare import Prepared, prepare
 from ..data.shots import ShotIndex
+from ..engine.settings import GridConfig
 from ..loading import load_pipeline
-from ..pipelines.settings import GridConfig
 from ..pipelines.text_to_video import GridText2VideoPipeline
-from .autoencoder import AutoencoderTask
-from .denoising import DenoisingTask
-from .distillation import DistillationTask
 from .examples import STILL_PATTERNS, Examples, patterns_by_network
 from .miniature import miniature_base
 from .networks import choose_trainable, load_trained, widen, window_scheduler
 from .samples import write_sample
 from .setup import Setup
 from .state import saved_step
+from .tasks.autoencoder import AutoencoderTask
+from .tasks.denoising import DenoisingTask
+from .tasks.distillation import DistillationTask
+from .tasks.text_encoder import TextEncoderTask
 from .trainer import Task, Trainer
-from .wording import WordingTask
 
 COMPONENTS = {"key": "unet", **{name: f"{name}_unet" for name in ("interpolation", "fine", "next_key", "turbo")}}
 _BASE_STAGES = ("vae", "text", "still")
@@ -176,7 +176,7 @@ class Run:
             load_trained(getattr(pipe, attribute).requires_grad_(False), self._state(name), attribute)
 
         yield from stage("vae", "vae", lambda: AutoencoderTask(pipe.vae, shots))
-        yield from stage("text", "text_encoder", lambda: WordingTask(pipe.text_encoder, pipe.tokenizer, shots))
+        yield from stage("text", "text_encoder", lambda: TextEncoderTask(pipe.text_encoder, pipe.tokenizer, shots))
         latents: ShotIndex = prepare(self.clips, self.folder / "cache", grid, pipe.vae, self.accelerator).training
         stills = Examples(latents, STILL_PATTERNS)
         yield from stage("still", "unet", lambda: DenoisingTask(pipe.key_stage, stills, self.config.stage("still")))
@@ -189,7 +189,7 @@ class Run:
         self.accelerator.wait_for_everyone()
 
     def _require(self, data: Prepared) -> None:
-        data.require({name: patterns[0].need for name, patterns in self.patterns.items()}, self.grid.fps)
+        data.require({name: patterns[0].span for name, patterns in self.patterns.items()}, self.grid.fps)
 
     def _keep_tokenizer(self, tokenizer: Any) -> Any:
         """The first one that this run made: learning merges breaks ties differently each time."""

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..engine.frames import format_pixels, to_signal
 from ..media.sheets import contact_sheet
 from ..media.write import write_video
-from ..pipelines.checkpoint import format_pixels
-from ..pipelines.frames import to_signal
 from .examples import Examples
 
 
@@ -20,7 +19,7 @@ def cell_images(pipe: Any, stored: torch.Tensor) -> list[Image.Image]:
     """What the cache stores, as frames."""
     if stored.dtype == torch.uint8:
         return format_pixels(to_signal(stored), "pil")
-    canvas = pipe.make_canvas()
+    canvas = pipe.make_codec()
     return [format_pixels(canvas.decode(cell[None]), "pil")[0] for cell in stored]
 
 

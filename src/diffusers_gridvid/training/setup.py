@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from ..data.cache import replacing
 from ..data.clip import Clip, Rejection
 from ..data.sources import find_clips
-from ..data.sprites import SpriteWorld
-from ..data.vocabulary import declare_domain
+from ..engine.codecs import make_codec
+from ..engine.settings import PAPER_MARGIN, GridConfig
 from ..loading import load_pipeline
-from ..pipelines.canvas import make_canvas
-from ..pipelines.settings import PAPER_MARGIN, GridConfig
+from ..media.files import replacing
+from ..sprites.vocabulary import declare_domain
+from ..sprites.world import SpriteWorld
 from .config import TrainConfig, build_config, merge
 
 RUN_FORMAT = 1
@@ -63,7 +63,7 @@ def make_setup(data: str, layers: Sequence[dict[str, Any]] = ()) -> Setup:
     for preset in grid.presets:
         grid.sampling(preset)  # Bad settings fail now, not after training.
     if base:
-        make_canvas(base.vae, grid, torch.device("cpu"))  # Refuses a size that the VAE cannot take.
+        make_codec(base.vae, grid, torch.device("cpu"))  # Refuses a size that the VAE cannot take.
     elif grid.canvas[0] % (8 * grid.side) or grid.canvas[1] % (8 * grid.side):
         raise ValueError(f"width and height must be multiples of 8, not {grid.width} and {grid.height}.")
     # A closed-domain VAE and text encoder know nothing else, so on other data they learn again too.

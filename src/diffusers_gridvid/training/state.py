@@ -9,7 +9,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from ..data.cache import replacing
+from ..media.files import replacing
 
 STATE_FORMAT = 1
 _CHANNELS_LAST = "@channels_last"

@@ -14,7 +14,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from tqdm.auto import tqdm
 
-from .config import Stage, TrainConfig
+from .config import Budget, TrainConfig
 from .muon import MuonAdamW
 from .state import State
 
@@ -31,7 +31,7 @@ class Task(torch.nn.Module):
         raise NotImplementedError
 
 
-def learning_rate(stage: Stage, decay_share: float, step: int) -> float:
+def learning_rate(stage: Budget, decay_share: float, step: int) -> float:
     """Warm up, hold, and fall linearly."""
     warmup = (step + 1) / min(_WARMUP_STEPS, math.ceil(stage.steps / 10))
     decay = (1 - step / stage.steps) / decay_share if decay_share else 1
@@ -44,7 +44,7 @@ class Trainer:
     def __init__(
         self,
         task: Task,
-        stage: Stage,
+        stage: Budget,
         config: TrainConfig,
         accelerator: Accelerator,
         path: Path,

@@ -6,22 +6,22 @@ from typing import Any
 import torch
 from diffusers import DDPMScheduler
 
-from ..grid.steps import WINDOW_ROLES
-from ..pipelines.frames import to_signal
-from ..pipelines.settings import PAPER_PREFIX
-from ..pipelines.text import text_arguments
-from .config import Stage
-from .examples import Example, Examples
-from .trainer import Batch, Task
+from ...engine.frames import to_signal
+from ...engine.settings import PAPER_PREFIX
+from ...grid.steps import WINDOW_ROLES
+from ...pipelines.text import text_arguments
+from ..config import Budget
+from ..examples import Example, Examples
+from ..trainer import Batch, Task
 
 
 class DenoisingTask(Task):
     """`pipe` is the stage whose UNet learns. Its text encoder and canvas are the very ones that inference uses."""
 
-    def __init__(self, pipe: Any, examples: Examples, stage: Stage) -> None:
+    def __init__(self, pipe: Any, examples: Examples, stage: Budget) -> None:
         super().__init__()
         self.unet, self.pipe, self.examples, self.stage = pipe.unet, pipe, examples, stage
-        self.canvas = pipe.make_canvas()
+        self.canvas = pipe.make_codec()
         self.schedule = DDPMScheduler.from_config(pipe.scheduler.config)
         self.paper = pipe.grid_config.recipe == "paper"
         self.widened = self.unet.config.in_channels > self.canvas.grid_shape[0]

@@ -22,7 +22,7 @@ def check_finite(tensor: torch.Tensor, network: str) -> torch.Tensor:
     return tensor
 
 
-class Canvas:
+class Codec:
     """The `fast` recipe: a cell is one frame's scaled latent, `(B, C, h, w)`, and a grid is cells side by side.
 
     Pixels run from -1 to 1. Everything is float32 outside the networks.
@@ -79,7 +79,7 @@ class Canvas:
         return self.to_grid(cells)
 
 
-class PaperCanvas(Canvas):
+class PaperCodec(Codec):
     """The `paper` recipe: a cell is a frame's pixels, and grids pass through the VAE whole, gutters and all."""
 
     def to_cell(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -102,5 +102,11 @@ class PaperCanvas(Canvas):
         return self.to_grid(cells) / self._scale  # InstructPix2Pix takes its conditions unscaled.
 
 
-def make_canvas(vae: Any, config: GridConfig, device: torch.device) -> Canvas:
-    return (PaperCanvas if config.recipe == "paper" else Canvas)(vae, config, device)
+def make_codec(vae: Any, config: GridConfig, device: torch.device) -> Codec:
+    return (PaperCodec if config.recipe == "paper" else Codec)(vae, config, device)
+
+
+def round_trip_psnr(canvas: Codec, pixels: torch.Tensor) -> float:
+    """Of the image that the VAE reconstructs worst."""
+    error = (canvas.decode(canvas.encode(pixels)) - pixels.to(canvas.device)) / 2
+    return -10 * error.square().mean((1, 2, 3)).max().log10().item()

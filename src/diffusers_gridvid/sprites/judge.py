@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..data.backdrops import SIDE, backdrop
-from ..data.sprites import SpriteWorld
-from ..data.vocabulary import SCENES
+from .backdrops import SIDE, backdrop
+from .vocabulary import SCENES
+from .world import SpriteWorld
 
 _SHRINK = 2
 _SIZES = range(40, 101, 6)

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from ..data.shots import Need, ShotIndex
-from .trainer import Batch, Task
+from ...data.shots import ShotIndex, Span
+from ..trainer import Batch, Task
 
 
-class WordingTask(Task):
+class TextEncoderTask(Task):
     """The pooled states must tell which tokens a text holds.
 
     Still images say nothing of motion, so an encoder trained through them would lose those words. Some texts are
@@ -26,7 +26,7 @@ class WordingTask(Task):
         def text() -> str:
             if rng.random() < 0.2:
                 return self.tokenizer.decode(rng.choices(range(len(self.tokenizer)), k=rng.randrange(10)))
-            return self.shots.pick(Need(1, 1), rng).caption
+            return self.shots.pick(Span(1, 1), rng).caption
 
         texts = [text() for _ in range(size)]
         return {"ids": self.tokenizer(texts, padding="max_length", truncation=True, return_tensors="pt").input_ids}

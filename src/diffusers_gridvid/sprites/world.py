@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from ..data.clip import Clip
 from .backdrops import SIDE, backdrop
-from .clip import Clip
 from .vocabulary import MOTIONS, SCENES, SUBJECTS, subject_phrase
 
 # On-lattice takes move exactly two latent pixels from one key frame to the next. Every key frame of a subject then

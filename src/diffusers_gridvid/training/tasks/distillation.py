@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from ..pipelines.settings import TURBO_STEPS
-from ..pipelines.text import text_arguments
-from .config import Stage
+from ...engine.settings import TURBO_STEPS
+from ...pipelines.text import text_arguments
+from ..config import Budget
+from ..examples import Example, Examples
 from .denoising import DenoisingTask
-from .examples import Example, Examples
 
 _TEACHER_STEPS = 4  # For each step of the student.
 
 
 class DistillationTask(DenoisingTask):
-    def __init__(self, pipe: Any, examples: Examples, stage: Stage, teacher: Any, guidance: float) -> None:
+    def __init__(self, pipe: Any, examples: Examples, stage: Budget, teacher: Any, guidance: float) -> None:
         super().__init__(pipe, examples, stage.model_copy(update={"caption_dropout": 0}))
         self.teach = teacher.requires_grad_(False).to(pipe.unet.device).__call__  # Not a child, so never saved.
         self.guidance = guidance

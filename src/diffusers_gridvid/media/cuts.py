@@ -1,36 +1,11 @@
-"""Runs of frames: as tensors, and split at scene cuts."""
+"""Finding scene cuts in a run of frames."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
-from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-
-from ..grid.images import fit_frame
-from ..grid.layout import Layout
-
-
-def stack_frames(frames: Iterable[Image.Image]) -> torch.Tensor:
-    """`(F, C, H, W)` in uint8."""
-    return torch.from_numpy(np.stack([np.asarray(frame) for frame in frames])).permute(0, 3, 1, 2)
-
-
-def to_signal(frames: torch.Tensor) -> torch.Tensor:
-    """From uint8 to the range -1 to 1 that a VAE takes."""
-    return frames / 127.5 - 1
-
-
-def fit_pixels(images: Iterable[Any], size: tuple[int, int]) -> torch.Tensor:
-    return to_signal(stack_frames(fit_frame(image, size) for image in images))
-
-
-def unpack_image(grid: Image.Image, layout: Layout) -> torch.Tensor:
-    """The cells of a picture of a grid, which an image tool may have scaled, as `(cells, C, H, W)`."""
-    scaled = grid.resize(layout.canvas[::-1], Image.Resampling.LANCZOS)
-    return torch.cat(layout.unpack(to_signal(stack_frames([scaled]))))
 
 
 def mark_cuts(frames: Iterable[Image.Image]) -> Iterator[tuple[Image.Image, bool]]:

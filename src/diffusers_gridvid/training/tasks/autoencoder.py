@@ -5,9 +5,9 @@ import random
 import torch
 from diffusers import AutoencoderKL
 
-from ..data.shots import Need, ShotIndex
-from ..pipelines.frames import to_signal
-from .trainer import Batch, Task
+from ...data.shots import ShotIndex, Span
+from ...engine.frames import to_signal
+from ..trainer import Batch, Task
 
 _CROP = 64
 _WHOLE_FRAMES_FROM = 0.9
@@ -21,7 +21,7 @@ class AutoencoderTask(Task):
         self.vae, self.shots = vae, shots
 
     def draw(self, size: int, rng: random.Random, progress: float) -> Batch:
-        shots = [self.shots.pick(Need(1, 1), rng) for _ in range(size)]
+        shots = [self.shots.pick(Span(1, 1), rng) for _ in range(size)]
         frames = [self.shots.read(shot, [rng.randrange(shot.length)])[0] for shot in shots]
         # Crops are cheaper, but group norms see other statistics in them, so the stage ends on whole frames.
         if progress < _WHOLE_FRAMES_FROM:

@@ -1,0 +1,1 @@
+"""The toy world that the starter is trained and judged on."""
