@@ -1,0 +1,153 @@
+"""The warp network: it draws any moment between two frames by moving their pixels there."""
+
+from typing import NamedTuple
+
+import torch
+from diffusers import ConfigMixin, ModelMixin
+from diffusers.configuration_utils import register_to_config
+from torch.nn import functional
+
+from .warp_layers import FeatureEncoder, HalfSizeConvs, Match, Matcher, Refiner, ResidualConvs
+from .warp_motion import pixel_size, pull, push, resize_to
+
+_FEATURE_STRIDE = 8
+_COARSEST_SIDE = 8  # In features. The pyramid stops below it.
+
+
+class FramePair(NamedTuple):
+    """All that is known of two frames before a time is chosen. Each batch holds the first frames, then the last."""
+
+    frames: torch.Tensor
+    """At their own size, padded to a multiple of 8."""
+    size: tuple[int, int]
+    """The height and width before padding."""
+    working: torch.Tensor
+    """The frames at the size at which the network looks at them."""
+    features: list[torch.Tensor]
+    matches: list[Match]
+    """From the coarsest level to the finest."""
+
+
+class WarpModel(ModelMixin, ConfigMixin):
+    """Frames are float32 `(B, 3, H, W)` from -1 to 1, of any size. A time runs from 0 at the first to 1 at the last.
+
+    `match` finds the motion between two frames, once. `draw` carries that motion to a time, refines it there at 1/8,
+    1/4 and 1/2 size, moves both frames along it and blends them. Frames of more than `working_pixels` are looked at
+    smaller, but their own pixels are moved, so they lose no detail.
+    """
+
+    @register_to_config
+    def __init__(
+        self,
+        feature_widths: tuple[int, int, int] = (16, 32, 48),
+        matcher_width: int = 96,
+        refiner_widths: tuple[int, int, int] = (32, 64, 112),
+        context_width: int = 176,
+        working_pixels: int = 960 * 544,
+    ) -> None:
+        super().__init__()
+        self.encoder = FeatureEncoder(feature_widths)
+        self.matcher = Matcher(feature_widths[2], matcher_width)
+        half, quarter, eighth = refiner_widths
+        body = [ResidualConvs(eighth), HalfSizeConvs(eighth, context_width), ResidualConvs(eighth)]
+        self.eighth_size = Refiner(2 * feature_widths[2] + 6, eighth, body, 32)
+        body = [ResidualConvs(quarter), ResidualConvs(quarter)]
+        self.quarter_size = Refiner(2 * feature_widths[1] + 32, quarter, body, 16)
+        body = [ResidualConvs(half), ResidualConvs(half)]
+        self.half_size = Refiner(2 * feature_widths[0] + 16 + 24, half, body, 3)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, first: torch.Tensor, last: torch.Tensor, time: float | torch.Tensor) -> torch.Tensor:
+        """The frame at `time`. For several times between the same frames, `match` once and `draw` each."""
+        return self.draw(self.match(first, last), time)
+
+    def match(self, first: torch.Tensor, last: torch.Tensor) -> FramePair:
+        if first.shape != last.shape:
+            raise ValueError(f"Both frames must have one shape, not {tuple(first.shape)} and {tuple(last.shape)}.")
+        height, width = first.shape[2:]
+        frames = torch.cat([first, last]).to(self.device, torch.float32, memory_format=torch.contiguous_format)
+        if any(padding := (0, -width % _FEATURE_STRIDE, 0, -height % _FEATURE_STRIDE)):
+            frames = functional.pad(frames, padding, "replicate")
+        scale = min((self.config.working_pixels / frames[0, 0].numel()) ** 0.5, 1)
+        working = level = _shrink_frames(frames, scale)
+        features = self.encoder(working)
+        pyramid = [features[-1]]
+        while min(pyramid[-1].shape[2:]) >= _COARSEST_SIDE:
+            level = _shrink_frames(level, 0.5)
+            pyramid.append(self.encoder(level)[-1])
+        matches: list[Match] = []
+        for level_features in reversed(pyramid):
+            matches.append(self.matcher(level_features, matches[-1] if matches else None))
+        return FramePair(frames, (height, width), working, features, matches)
+
+    def draw(self, pair: FramePair, time: float | torch.Tensor) -> torch.Tensor:
+        first, last = pair.frames.chunk(2)
+        drawn = first
+        if not torch.equal(first, last):  # A still scene comes back exactly.
+            time = self._per_frame(time)
+            fields, touch_up = self.refine(pair, time)
+            drawn = blend_frames(pair.frames, fields[-1], time, touch_up).clamp_(-1, 1)
+        return drawn[..., : pair.size[0], : pair.size[1]]
+
+    def motion(
+        self, first: torch.Tensor, last: torch.Tensor, time: float | torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each pixel at `time`, the way to its place in `first` and in `last`, as `pull` takes them."""
+        pair, time = self.match(first, last), self._per_frame(time)
+        (height, width), padded = pair.size, pair.frames.shape[2:]
+        ways = resize_to(ways_to_ends(self.refine(pair, time)[0][-1], time), padded)[..., :height, :width]
+        to_first, to_last = (ways * ways.new_tensor([padded[1] / width, padded[0] / height]).view(2, 1, 1)).chunk(2)
+        return to_first, to_last
+
+    def refine(self, pair: FramePair, time: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """A `Refiner`'s fields at 1/8, 1/4, 1/2 and all of the working size, and colours to add to the blend."""
+        start, passed = _carry_to_time(pair.matches[-1], time)
+        fields = [start]
+        refiners = self.eighth_size, self.quarter_size, self.half_size
+        for refiner, features in zip(refiners, reversed(pair.features), strict=True):
+            ways = ways_to_ends(fields[-1].detach(), time)
+            inputs = [passed, *pull(features, ways, outside="zeros").chunk(2)]
+            if refiner is self.half_size:  # The last part sees the pixels too, and how they disagree.
+                early, late = pull(pair.working, resize_to(ways, pair.working.shape[2:])).chunk(2)
+                inputs.append(functional.pixel_unshuffle(torch.cat([early + late, 4 * (late - early)], dim=1), 2))
+            refined, passed = refiner(fields[-1], time, inputs)
+            fields.append(refined)
+        return fields, passed.float() * time * (1 - time)
+
+    def _per_frame(self, time: float | torch.Tensor) -> torch.Tensor:
+        return torch.as_tensor(time, dtype=torch.float32, device=self.device).view(-1, 1, 1, 1)
+
+
+def ways_to_ends(fields: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+    """The motion from `time` to the first frames, then to the last."""
+    return torch.cat([-time * fields[:, :2], (1 - time) * fields[:, 2:4]])
+
+
+def blend_frames(
+    frames: torch.Tensor, fields: torch.Tensor, time: torch.Tensor, touch_up: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Both frames moved to `time` and blended. Bicubic sampling keeps them as sharp as they were."""
+    size = frames.shape[2:]
+    early, late = pull(frames, resize_to(ways_to_ends(fields, time), size), "bicubic").chunk(2)
+    blend = early.lerp(late, resize_to((fields[:, 4:] + time.logit()).sigmoid(), size))
+    return blend if touch_up is None else blend + resize_to(touch_up, size)
+
+
+def _shrink_frames(frames: torch.Tensor, scale: float) -> torch.Tensor:
+    size = tuple(max(round(side * scale / _FEATURE_STRIDE), 1) * _FEATURE_STRIDE for side in frames.shape[2:])
+    return resize_to(frames, size, antialias=True)
+
+
+def _carry_to_time(match: Match, time: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The first fields, from every place of both frames moved to `time`; and what each frame alone says there."""
+    forward, backward = match.motion.chunk(2)
+    velocity, weight = torch.cat([forward, -backward]), match.priority.exp()
+    landed = push(torch.cat([velocity * weight, weight], dim=1), torch.cat([time * forward, (1 - time) * backward]))
+    # Where nothing lands, a place keeps the motion that it has in the frames themselves.
+    landed = landed + 1e-3 * torch.cat([velocity, torch.ones_like(weight)], dim=1)
+    early, late = landed.chunk(2)
+    total = early.lerp(late, time)
+    motion = total[:, :2] / total[:, 2:]
+    doubt = (landed[:, :2] / landed[:, 2:] - motion.repeat(2, 1, 1, 1)) / pixel_size(motion)
+    evidence = torch.cat([functional.softsign(doubt), landed[:, 2:].log() / 4], dim=1)
+    return torch.cat([motion, motion, torch.zeros_like(motion[:, :1])], dim=1), torch.cat(evidence.chunk(2), dim=1)
