@@ -52,9 +52,9 @@ def test_every_layout_of_captions(name, text, tmp_path):
 
 
 def test_bad_rows_are_named(tmp_path):
-    for name in ("a/x", "b/x", "blank", "stray"):
+    for name in ("a/x", "b/x", "blank", "stray", "good"):
         write_video(moving_square(2), tmp_path / f"{name}.mp4")
-    (tmp_path / "metadata.csv").write_text("file_name,text\nx,two\ngone.mp4,hi\nblank.mp4,\na/x.mp4,one, two\n")
+    (tmp_path / "metadata.csv").write_text("file_name,text\nx,two\ngone.mp4,hi\nblank.mp4,\na/x.mp4,one, two\ngood,a\n")
     found = captions(tmp_path)
     assert "2 files" in found["x"] and "no such file" in found["gone.mp4"] and "Quote" in found["metadata.csv, line 5"]
     assert found["blank.mp4"] == found["stray.mp4"] == "! it has no caption."

@@ -1,4 +1,7 @@
-"""Clips that come many to a file: WebDataset tars and the paper's authors' Parquet. Both are streamed."""
+"""Clips that come many to a file: WebDataset tars and the paper's authors' Parquet. Both are streamed.
+
+A clip that has no caption is given an empty one.
+"""
 
 import io
 import json
@@ -8,7 +11,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import torch
 from PIL import Image
@@ -41,16 +43,22 @@ def _read_tar(path: Path) -> Iterator[Clip | Rejection]:
         with tarfile.open(path, "r|*") as tar:
             members = (m for m in tar if m.isfile() and not PurePosixPath(m.name).name.startswith("."))
             for key, sample in groupby(members, sample_key):
-                parts = {PurePosixPath(m.name).suffix.lower(): tar.extractfile(m).read() for m in sample}  # type: ignore[union-attr]
-                if suffix := next((suffix for suffix in parts if suffix in VIDEO_SUFFIXES), None):
-                    yield _tar_clip(f"{path.name}/{key}{suffix}", file_identity(path), parts[suffix], parts)
+                parts = {PurePosixPath(m.name): tar.extractfile(m).read() for m in sample}  # type: ignore[union-attr]
+                videos = [name for name in parts if name.suffix.lower() in VIDEO_SUFFIXES]
+                for video in videos:
+                    yield _tar_clip(path, video, parts, is_alone=len(videos) == 1)
+                if not videos:
+                    yield Rejection(f"{path.name}/{key}", "it holds no known kind of video.")
     except (tarfile.TarError, EOFError) as error:
         yield Rejection(path.name, f"the archive is damaged from here on ({str(error).splitlines()[0]}).")
 
 
-def _tar_clip(name: str, identity: str, video: bytes, parts: dict[str, bytes]) -> Clip | Rejection:
+def _tar_clip(tar: Path, member: PurePosixPath, parts: dict[PurePosixPath, bytes], is_alone: bool) -> Clip | Rejection:
+    """Where names with dots put several videos in one sample, each takes only the caption of its own name."""
+    name, video = f"{tar.name}/{member}", parts[member]
+    own = {part.suffix.lower(): parts[part] for part in parts if is_alone or part.stem in (member.stem, member.name)}
     try:
-        caption = tidy(parts.get(".txt", b"").decode("utf-8-sig")) or caption_in(json.loads(parts.get(".json", b"{}")))
+        caption = tidy(own.get(".txt", b"").decode("utf-8-sig")) or caption_in(json.loads(own.get(".json", b"{}")))
     except ValueError as error:
         return Rejection(name, f"its caption cannot be read ({error}).")
 
@@ -59,7 +67,7 @@ def _tar_clip(name: str, identity: str, video: bytes, parts: dict[str, bytes]) -
         file.name = name
         return read_video(file, fps)
 
-    return Clip(name, caption, f"{identity} {name}", read) if caption else Rejection(name, "it has no caption.")
+    return Clip(name, caption, f"{file_identity(tar)} {name}", read)
 
 
 def _read_parquet(path: Path) -> Iterator[Clip | Rejection]:
@@ -82,18 +90,17 @@ def _read_parquet(path: Path) -> Iterator[Clip | Rejection]:
         rows = (row for batch in file.iter_batches(8, columns=_AUTHORS_COLUMNS) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
             name = f"{path.name}, row {number}"
-            if caption := tidy((row["edit_prompt"] or "").removeprefix(PAPER_PREFIX)):
-                read = partial(_unpack_row, name, row, stride)
-                yield Clip(name, caption, f"{identity} {number}", read, stride, may_cut=False)
-            else:
-                yield Rejection(name, "it has no caption.")
+            caption = tidy((row["edit_prompt"] or "").removeprefix(PAPER_PREFIX))
+            read = partial(_unpack_row, name, row, stride)
+            yield Clip(name, caption, f"{identity} {number}", read, stride, may_cut=False)
 
 
-def _unpack_row(name: str, row: dict[str, Any], stride: int, fps: float | None) -> list[Image.Image]:
+def _unpack_row(name: str, row: dict[str, object], stride: int, fps: float | None) -> list[Image.Image]:
     frames: list[Image.Image] = []
     for column in _AUTHORS_COLUMNS[:2]:
-        if not isinstance(row[column], bytes) or len(row[column]) != 512 * 512 * 3:
+        raw = row[column]
+        if not isinstance(raw, bytes) or len(raw) != 512 * 512 * 3:
             raise VideoError(name, f"{column} is not 512x512 raw RGB.")
-        grid = torch.frombuffer(bytearray(row[column]), dtype=torch.uint8).view(512, 512, 3).permute(2, 0, 1)
+        grid = torch.frombuffer(bytearray(raw), dtype=torch.uint8).view(512, 512, 3).permute(2, 0, 1)
         frames += map(to_pil, _AUTHORS_LAYOUT.unpack(grid))
     return frames if stride == 9 else frames[:3] + frames[4:]  # A window starts on the last cell of the one before.

@@ -1,120 +1,197 @@
 """Finds the captioned clips in whatever `gridvid train` was pointed at."""
 
-import os
-import sqlite3
-import unicodedata
-from collections.abc import Iterator
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from ..media.read import VIDEO_SUFFIXES, read_video
+from ..media.read import read_video
 from .archives import ARCHIVE_SUFFIXES, read_archive
 from .clip import Clip, Rejection, file_identity
-from .tables import TABLE_SUFFIXES, Row, read_table, tidy
+from .folders import Inventory, Tally
+from .tables import TABLE_SUFFIXES, Row, Rows, caption_in, is_caption_table, read_lists, read_table, tidy
 
 Found = Iterator[Clip | Rejection]
+_NO_CAPTION, _NO_FILE = "it has no caption.", "there is no such file."
+_ROWS_NAMED = 10
+_CLIP_FOLDERS = ("video", "videos", "clips")
 
 
-def find_clips(data: Path, need_captions: bool = True) -> Found:
-    """`data` is a folder, a table with its clips beside or below it, a WebDataset tar, or the authors' Parquet."""
-    if not data.exists():
-        raise FileNotFoundError(f"There is no file or folder {data}.")
-    if data.is_file() and data.name.lower().endswith(ARCHIVE_SUFFIXES):
-        yield from read_archive(data)
-        return
-    if data.is_file() and data.suffix.lower() not in TABLE_SUFFIXES:
-        raise ValueError(f"{data} is not a folder of clips, a CSV or JSONL table, a tar or a Parquet file.")
-    root = data if data.is_dir() else data.parent
-    videos, tables, archives = _Videos(root, need_captions), [], []
-    for file in _walk(root):
-        if file.suffix.lower() in VIDEO_SUFFIXES:
-            videos.add(file)
-        elif file.suffix.lower() in TABLE_SUFFIXES:
-            tables.append(file)
-        elif file.name.lower().endswith(ARCHIVE_SUFFIXES):
-            archives.append(file)
-    for table in _choose_tables(root, tables) if data.is_dir() else [data]:
-        for row in read_table(table):
-            yield row if isinstance(row, Rejection) else videos.clip_for(row, table.parent)
-    if data.is_dir():
-        yield from map(videos.clip_with_sidecar, videos.unlisted())
-        for archive in archives:
-            yield from read_archive(archive)
+def find_clips(data: Path, default_caption: str | None = None) -> Found:
+    """Every clip in `data`, and a `Rejection` for whatever is passed over.
+
+    Args:
+        data: A folder, a table or list of captions, a WebDataset tar, or the authors' Parquet.
+        default_caption: For clips that have none; it may be empty. Without it they are rejected.
+    """
+    found = (item.clip if isinstance(item, _ClipFile) else item for item in _search(data))
+    if default_caption is None:
+        return _require_captions(found, data)
+    return (
+        replace(item, caption=tidy(default_caption)) if isinstance(item, Clip) and not item.caption else item
+        for item in found
+    )
+
+
+def find_uncaptioned(data: Path) -> Iterator[Path]:
+    """The video files that have no caption. `find_clips` takes a .txt of the same name, once there is one."""
+    return (item.file for item in _search(data) if isinstance(item, _ClipFile) and not item.clip.caption)
 
 
 def file_clip(file: Path, name: str, caption: str) -> Clip:
     return Clip(name, caption, file_identity(file), partial(read_video, file))
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    """In a fixed order, without hidden files (macOS leaves one beside every clip) or a run's own output."""
-    for folder, folders, files in os.walk(root, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        if Path(folder, "training", "run.json").exists():
-            folders.clear()
-        yield from (Path(folder, name) for name in sorted(files) if not name.startswith("."))
+class _ClipFile:
+    """A clip that is a file of its own, and no part of an archive."""
+
+    def __init__(self, file: Path, name: str, caption: str) -> None:
+        self.file, self.clip = file, file_clip(file, name, caption)
 
 
-def _choose_tables(root: Path, tables: list[Path]) -> list[Path]:
-    if named := [table for table in tables if table.stem.lower() == "metadata"]:
+def _require_captions(found: Found, data: Path) -> Found:
+    """Uncaptioned clips are named only once a captioned one shows that they are the exception."""
+    waiting, any_captioned = list[str](), False
+    for item in found:
+        if isinstance(item, Rejection):
+            yield item
+            continue
+        if item.caption:
+            any_captioned = True
+            yield item
+        else:
+            waiting.append(item.name)
+        if any_captioned:
+            yield from (Rejection(name, _NO_CAPTION) for name in waiting)
+            waiting.clear()
+    if waiting:
+        raise ValueError(
+            f"There is no usable clip: none in {data} has a caption ({len(waiting):,} found). Give them all one with "
+            "--caption TEXT, have them written with --captioner MODEL, or put a .txt beside each clip or a "
+            "metadata.csv beside them all."
+        )
+
+
+def _search(data: Path) -> Iterator[_ClipFile | Clip | Rejection]:
+    """Every clip, with an empty caption if it has none."""
+    if not data.exists():
+        raise FileNotFoundError(f"There is no file or folder {data}.")
+    if data.is_dir():
+        yield from _search_folder(data)
+    elif data.name.lower().endswith(ARCHIVE_SUFFIXES):
+        yield from _without_floods(read_archive(data))
+    else:
+        yield from _search_table(data)
+
+
+def _search_folder(folder: Path) -> Iterator[_ClipFile | Clip | Rejection]:
+    inventory = Inventory(folder)
+    tables = _choose_tables(inventory)
+    for table in tables:
+        # A JSON file that merely lies there may be a downloader's notes, so a clip's own .txt comes first.
+        yield from _listed(inventory, read_table(table), table.parent, sidecar_first=table.suffix.lower() == ".json")
+    for file_list, caption_list in () if tables else inventory.lists:
+        yield from _listed(inventory, read_lists(file_list, caption_list), file_list.parent, sidecar_first=True)
+    for file in inventory.unlisted():
+        yield _captioned(inventory, file)
+    for archive in inventory.archives:
+        yield from _without_floods(read_archive(archive))
+    yield from inventory.ignored()
+
+
+def _search_table(table: Path) -> Iterator[_ClipFile | Clip | Rejection]:
+    is_table = table.suffix.lower() in TABLE_SUFFIXES
+    refusal = ValueError(
+        f"{table} is not a folder of clips, a CSV or JSON table, a videos.txt beside a prompt.txt, a tar or a "
+        "Parquet file."
+    )
+    if not is_table and table.suffix.lower() != ".txt":
+        raise refusal
+    inventory = Inventory(table.parent)
+    lists = next((pair for pair in inventory.lists if table in pair), None)
+    if not is_table and not lists:
+        raise refusal
+    if not inventory.video_count:  # OpenVid keeps its table in data/train, and its clips in video.
+        nearby = (above / name for above in table.resolve().parents[1:3] for name in _CLIP_FOLDERS)
+        if clip_folder := next(filter(Path.is_dir, nearby), None):
+            inventory = Inventory(clip_folder)
+    yield from _listed(inventory, read_lists(*lists) if lists else read_table(table), table.parent)
+    left_out = Tally()
+    for file in inventory.unlisted():
+        left_out.add(inventory.name(file))
+    if left_out.count:
+        yield left_out.rejection(f"not listed in {table.name}.")
+
+
+def _choose_tables(inventory: Inventory) -> list[Path]:
+    """Those called metadata, or else the one at the top, or else any below that hold captions."""
+    plain = [table for table in inventory.tables if table.suffix.lower() != ".json"]
+    if named := [table for table in plain if table.stem.lower() == "metadata"]:
         return named
-    if len(tables := [table for table in tables if table.parent == root]) > 1:
-        raise ValueError(f"{root} holds several tables ({', '.join(t.name for t in tables)}). Pass the one to use.")
+    tables = (
+        [table for table in plain if table.parent == inventory.root]
+        or list(filter(is_caption_table, plain))
+        or list(filter(is_caption_table, (table for table in inventory.tables if table.name != "results.json")))
+    )
+    if any(table.name == "OpenVid-1M.csv" for table in tables):  # It comes with a table of its own HD part.
+        tables = [table for table in tables if table.name != "OpenVidHD.csv"]
+    for folder, count in Counter(table.parent for table in tables).items():
+        if count > 1:
+            names = ", ".join([table.name for table in tables if table.parent == folder][:_ROWS_NAMED])
+            raise ValueError(f"{folder} holds several tables ({names}). Pass the one to use.")
     return tables
 
 
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def _listed(
+    inventory: Inventory, rows: Rows, folder: Path, sidecar_first: bool = False
+) -> Iterator[_ClipFile | Clip | Rejection]:
+    """The clips that a table in `folder` lists."""
+
+    def match(row: Row) -> _ClipFile | Rejection:
+        files = {file for name in row.files for file in inventory.find(name, folder)}
+        if len(files) != 1:
+            return Rejection(" or ".join(row.files), f"{len(files)} files have that name." if files else _NO_FILE)
+        file = files.pop()
+        inventory.mark_listed(file)
+        return _captioned(inventory, file, row.caption, sidecar_first)
+
+    return _without_floods(row if isinstance(row, Rejection) else match(row) for row in rows)
 
 
-class _Videos:
-    """The video files below a folder, in a temporary SQLite file so that memory does not grow with them."""
+def _without_floods(found: Iterable[_ClipFile | Clip | Rejection]) -> Iterator[_ClipFile | Clip | Rejection]:
+    """After the first few, rejections for one reason share a line: a partial download may lack a million files."""
+    counts, rest = Counter[str](), defaultdict[str, Tally](Tally)
+    for item in found:
+        if isinstance(item, Rejection):
+            counts[item.reason] += 1
+            if counts[item.reason] > _ROWS_NAMED:
+                rest[item.reason].add(item.name)
+                continue
+        yield item
+    yield from (tally.rejection(reason) for reason, tally in rest.items())
 
-    def __init__(self, root: Path, need_captions: bool) -> None:
-        self.root, self.need_captions = root, need_captions
-        self._db = sqlite3.connect("")
-        self._db.executescript(
-            "CREATE TABLE videos (path BLOB, stem, listed); CREATE INDEX by_stem ON videos (stem);"
-            "CREATE INDEX by_path ON videos (path)"
-        )
 
-    def add(self, file: Path) -> None:
-        self._db.execute("INSERT INTO videos VALUES (?, ?, 0)", (bytes(file), ascii(_fold(file.stem))))
+def _captioned(
+    inventory: Inventory, file: Path, listed: str = "", sidecar_first: bool = False
+) -> _ClipFile | Rejection:
+    """`file` with the caption that a table gave it, or else the one beside it."""
+    name = inventory.name(file)
+    if not file.exists():
+        return Rejection(name, "it is a broken link.")
+    if listed and not sidecar_first:
+        return _ClipFile(file, name, listed)
+    try:
+        caption = tidy(_read_sidecar(file, ".txt", ".TXT", ".caption")) or listed
+        return _ClipFile(file, name, caption or caption_in(json.loads(_read_sidecar(file, ".json") or "{}")))
+    except UnicodeDecodeError:
+        return Rejection(name, "the caption file beside it is not UTF-8.")
+    except ValueError as error:
+        return Rejection(name, f"the .json file beside it cannot be read: {error}")
 
-    def unlisted(self) -> Iterator[Path]:
-        return (Path(os.fsdecode(path)) for (path,) in self._db.execute("SELECT path FROM videos WHERE NOT listed"))
 
-    def clip_for(self, row: Row, folder: Path) -> Clip | Rejection:
-        """Tables give a path, a bare name or an id, and not always in the file's own letter case."""
-        written = PurePosixPath(row.file.replace("\\", "/"))
-        if os.path.isfile(folder / written):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-            matches = [folder / written]
-        else:
-            suffix = written.suffix.lower() if written.suffix.lower() in VIDEO_SUFFIXES else ""
-            stem = ascii(_fold(written.stem if suffix else written.name))
-            found = self._db.execute("SELECT path FROM videos WHERE stem = ?", (stem,))
-            ending = _fold(f"/{written}")
-            files = (Path(os.fsdecode(path)) for (path,) in found)
-            matches = [
-                f for f in files if _fold(f"/{(f if suffix else f.with_suffix('')).as_posix()}").endswith(ending)
-            ]
-        if len(matches) != 1:
-            return Rejection(row.file, f"{len(matches)} files have that name." if matches else "there is no such file.")
-        self._db.execute("UPDATE videos SET listed = 1 WHERE path = ?", (bytes(matches[0]),))
-        return self._clip(matches[0], row.caption)
-
-    def clip_with_sidecar(self, file: Path) -> Clip | Rejection:
-        sidecars = (path for suffix in (".txt", ".TXT") for path in (file.with_suffix(suffix), Path(f"{file}{suffix}")))
-        sidecar = next(filter(Path.is_file, sidecars), None)
-        try:
-            return self._clip(file, tidy(sidecar.read_text(encoding="utf-8-sig")) if sidecar else "")
-        except UnicodeDecodeError:
-            return Rejection(os.path.relpath(file, self.root), "its .txt file is not UTF-8.")
-
-    def _clip(self, file: Path, caption: str) -> Clip | Rejection:
-        name = os.path.relpath(file, self.root)
-        if not file.exists():
-            return Rejection(name, "it is a broken link.")
-        if self.need_captions and not caption:
-            return Rejection(name, "it has no caption.")
-        return file_clip(file, name, caption)
+def _read_sidecar(file: Path, *suffixes: str) -> str:
+    sidecars = (path for suffix in suffixes for path in (file.with_suffix(suffix), Path(f"{file}{suffix}")))
+    sidecar = next(filter(Path.is_file, sidecars), None)
+    return sidecar.read_text(encoding="utf-8-sig") if sidecar else ""

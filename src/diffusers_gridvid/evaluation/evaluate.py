@@ -83,7 +83,7 @@ class Evaluation:
         return clips
 
     def _reference_clips(self) -> Iterable[Clip] | None:
-        return _usable(find_clips(self.reference, need_captions=False)) if self.reference else None
+        return _usable(find_clips(self.reference, default_caption="")) if self.reference else None
 
     def _score(
         self,
