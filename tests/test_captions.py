@@ -36,7 +36,7 @@ def found(data, *default):
         {"v/2.json": '{"name": "2.mp4", "caption": "a fox"}', "v/1.caption": "a hen"},
         {"videos.txt": "v/2.mp4\nv/1.mp4\n", "prompt.txt": "a fox\na hen"},
         {"Videos.txt": "\ufeff.\\v\\2.mp4\r\nv/1.mp4\r\n", "prompts.txt": "a fox\r\n\r\na hen\r\n\r\n"},
-        {"v/2.txt": "a fox", "v/1.txt": "a hen", "logs/loss.csv": "step,loss\n1,2\n"},
+        {"v/2.txt": "a fox", "v/1.txt": "a hen"},
         {"a.csv": "file,text\n2.mp4,a fox\n1.mp4,\n", "v/1.txt": "a hen"},
     ],
 )
@@ -69,6 +69,7 @@ def test_unclear_captions_are_refused_in_one_message(files, message, tmp_path):
         ("p.csv", 'name,prompts\nx,"a fox, red"\ny,a hen\n'),
         ("p.csv", 'Prompts,,\n,,\nid,name,captions\n1,x,"a fox, red"\n2,y,a hen\n'),
         ("p.csv", 'Prompts\n"a fox, red"\na hen\n'),
+        ("p.csv", "prompt\na fox, red\na hen\n"),
         ("p.tsv", "id\tprompt\n1\ta fox, red\n2\ta hen\n"),
         ("p.txt", "\ufeffa fox,  red\r\n\r\n a hen"),
     ],
@@ -113,6 +114,13 @@ def test_no_file_vanishes_unnamed(tmp_path):
     assert everything.keys() == {*names[:5], "s.tar/x.1.mp4", "s.tar/x.2.mp4", "s.tar/y"}
     assert [caption for caption in everything.values() if caption[0] != "!"] == ["a fox", "one"]
     assert found(tmp_path / "t.csv") == {"a.mp4": "a fox", "b.mp4": "! not listed in t.csv."}
+
+
+def test_a_table_that_is_not_read_says_why(tmp_path):
+    lay_out(tmp_path, {"a.mp4": "", "a.txt": "a fox", "logs/loss.csv": "step,loss\n1,2\n", "captions.json": "[{},]"})
+    items = found(tmp_path)
+    assert items["a.mp4"] == "a fox" and "not valid JSON" in items["captions.json"]
+    assert "needs a column of captions" in items["logs/loss.csv"]
 
 
 def test_a_default_caption_serves_only_the_uncaptioned(tmp_path):

@@ -10,22 +10,24 @@ import scipy
 import torch
 from miniatures import SMALL, base_parts, moving_square
 from PIL import Image, ImageFilter
-from transformers import CLIPConfig, CLIPModel, Dinov2Config, Dinov2Model
+from transformers import CLIPConfig, CLIPModel, Dinov2Config, Dinov2Model, SiglipConfig, SiglipModel
 
 from diffusers_gridvid import read_video, write_video
 from diffusers_gridvid.data.sources import find_clips
 from diffusers_gridvid.evaluation import pixels
-from diffusers_gridvid.evaluation.in_betweens import cross_fade, minterpolate
+from diffusers_gridvid.evaluation.baselines import cross_fade, minterpolate
 from diffusers_gridvid.evaluation.networks import Networks
-from diffusers_gridvid.evaluation.protocols import PROTOCOLS, sprite_takes
-from diffusers_gridvid.evaluation.scoring import Totals, as_video, score_video
+from diffusers_gridvid.evaluation.protocols import PROTOCOLS
+from diffusers_gridvid.evaluation.scoring import Scored, as_video, score_video
 from diffusers_gridvid.evaluation.statistics import InceptionScore, Moments, frechet_distance
+from diffusers_gridvid.evaluation.totals import Totals
 from diffusers_gridvid.sprites.backdrops import backdrop
 from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.takes import sprite_takes
 from diffusers_gridvid.sprites.world import SpriteWorld
 
 VISION = {**SMALL, "image_size": 224, "patch_size": 56}
-NO_NETWORKS = ["--dino", "none", "--clip", "none"]
+NO_NETWORKS = ["--dino", "none", "--clip", "none", "--siglip", "none"]
 
 
 def test_the_frechet_distance_agrees_with_scipy():
@@ -84,8 +86,8 @@ def test_minterpolate_follows_motion_that_a_cross_fade_smears(sprite_folder):
 
 
 def test_spoilt_footage_scores_worse(shared):
-    networks = Networks.load({"clip": "none"}, torch.device("cpu"))
-    if "dino" not in networks.loaded:
+    networks = Networks.load({"clip": "none", "siglip": "none"}, torch.device("cpu"))
+    if not networks.dino:
         pytest.skip(networks.missing["dino"])
     clips = [list(islice(read_video(path, 12), 16)) for path in sorted(shared.glob("clips/*.mp4"))[2:7]]
     spoilers = {
@@ -98,7 +100,7 @@ def test_spoilt_footage_scores_worse(shared):
     for name, spoil in spoilers.items():
         for clip in clips:
             totals[name].add(score_video(spoil(clip), "", networks))
-    true, shuffled, frozen, blurred = (each.summary(networks, totals["true"])[0] for each in totals.values())
+    true, shuffled, frozen, blurred = (each.summary(networks, totals["true"]).scores for each in totals.values())
     assert (
         shuffled["flicker"] > 2 * true["flicker"]
         and shuffled["dino_change_distance"] > true["dino_change_distance"] + 1
@@ -115,8 +117,8 @@ def test_mis_captioned_footage_scores_worse(shared, tmp_path):
     clips = list(islice(find_clips(shared / "clips"), 4))
     captions, videos = [clip.caption for clip in clips], [list(islice(clip.read(12), 4)) for clip in clips]
     save_miniature_clip(tmp_path)
-    networks = Networks.load({"clip": str(tmp_path), "dino": "none"}, torch.device("cpu"))
-    clip = networks.loaded["clip"]
+    networks = Networks.load({"clip": str(tmp_path), "dino": "none", "siglip": "none"}, torch.device("cpu"))
+    clip = networks.clip
     text = clip.tokenizer(captions, padding=True, truncation=True, return_tensors="pt")
     optimizer = torch.optim.Adam(clip.model.float().parameters(), 2e-3)
     pictures = torch.cat([clip._inputs(as_video(video[:1])) for video in videos])
@@ -151,6 +153,9 @@ def write_classifier(path, side, classes):
 
 def test_every_metric_runs_on_miniature_networks(gridvid, checkpoint, clip_folder):
     save_miniature_clip("clip")
+    text = base_parts()["text_encoder"].config.vocab_size
+    SiglipModel(SiglipConfig(text_config={**SMALL, "vocab_size": text}, vision_config=VISION)).save_pretrained("siglip")
+    base_parts()["tokenizer"].save_pretrained("siglip")
     Dinov2Model(Dinov2Config(**VISION)).save_pretrained("dino")
     write_classifier("i3d.onnx", 224, 400)
     write_classifier("c3d.onnx", 112, 101)
@@ -167,6 +172,8 @@ def test_every_metric_runs_on_miniature_networks(gridvid, checkpoint, clip_folde
         "dino",
         "--clip",
         "clip",
+        "--siglip",
+        "siglip",
     ]
     gridvid(*arguments, "--i3d", "i3d.onnx", "--c3d", "c3d.onnx")
     results = json.loads(Path("evaluation/results.json").read_text())
@@ -175,10 +182,44 @@ def test_every_metric_runs_on_miniature_networks(gridvid, checkpoint, clip_folde
         and {"fvd", "block_fvd_16", "clipsim", "fine_perceptual_minterpolate"} <= results["scores"].keys()
     )
     drawn = {file: file.stat().st_mtime_ns for file in Path("evaluation").rglob("*.mp4")}
-    assert "fvd                              not run: no i3d" in gridvid(*arguments)
+    assert "Block-FVD: no i3d" in gridvid(*arguments)
     assert drawn == {file: file.stat().st_mtime_ns for file in Path("evaluation").rglob("*.mp4")}
     write_classifier("other.onnx", 224, 600)
     assert "600 logits, not 400" in gridvid(*arguments, "--i3d", "other.onnx", fails=True)
+
+
+def test_block_fvd_averages_over_places_and_names_short_references():
+    """Two sets that hold the same blocks in opposite orders. Pooled, their distance would be 0."""
+    generator, drawn, real = torch.Generator().manual_seed(0), Totals(), Totals()
+    for _ in range(20):
+        block = torch.randn(1, 4, generator=generator)
+        drawn.add(Scored({}, {"blocks": torch.cat([block, block + 1, block + 3])}))
+        real.add(Scored({}, {"blocks": torch.cat([block + 3, block + 1, block])}))
+    real.add(Scored({}, {}))
+    summary = drawn.summary(Networks(i3d=object()), real)
+    assert (summary.scores["fvd"], summary.scores["block_fvd_16"]) == pytest.approx((36, 24), abs=1e-3)
+    assert "FVD leaves out 1 of 21 references, which are under 16 frames." in summary.notes
+
+
+def test_siglip_finds_each_real_clips_caption(shared):
+    networks = Networks.load({"clip": "none", "dino": "none"}, torch.device("cpu"))
+    if not networks.siglip:
+        pytest.skip(networks.missing["siglip"])
+    clips, right, wrong = list(islice(find_clips(shared / "clips"), 3)), Totals(), Totals()
+    scored = [score_video(islice(clip.read(12), 3), clip.caption, networks) for clip in clips]
+    for own, other in zip(scored, scored[1:] + scored[:1], strict=True):
+        right.add(own)
+        wrong.add(Scored({}, {**own.features, "caption": other.features["caption"]}))
+    assert right.own_scores(wrong)["nearest_own_caption"] == 1 and wrong.own_scores(right)["nearest_own_caption"] == 0
+    assert right.own_scores(wrong)["nearest_by_chance"] == 1 / 3
+
+
+@pytest.mark.parametrize("fill", [cross_fade, minterpolate])
+@pytest.mark.parametrize("factor", [2, 3])
+def test_baselines_keep_the_given_frames(fill, factor):
+    given = moving_square(3, (49, 33))
+    filled = fill(given, factor)
+    assert len(filled) == 2 * factor + 1 and filled[::factor] == given
 
 
 def test_the_papers_protocols():
@@ -200,10 +241,11 @@ def test_the_pages_keep_captions_as_text_and_save_answers(gridvid, browser, tmp_
     page = browser.new_page()
     for name in ("report.html", "compare.html"):
         page.goto((tmp_path / "evaluation" / name).as_uri())
+        page.locator("video").first.scroll_into_view_if_needed()
         page.wait_for_function("document.querySelector('video').currentTime > 0")
         assert caption in page.inner_text("body") and "ours" not in page.locator("video").first.get_attribute("src")
     left = "ours" if page.evaluate("document.querySelector('video').duration") < 1.5 else "theirs"
-    page.get_by_label("left").first.check()
+    page.get_by_label("A", exact=True).first.check()
     page.reload()
     with page.expect_download() as download:
         page.click("#save")

@@ -1,14 +1,27 @@
 """Score a checkpoint, or a folder of captioned videos. Run the same command again to resume."""
 
 import argparse
+import os
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from . import shared
 from .shared import COUNT, existing
 
+if TYPE_CHECKING:
+    from ..data.clip import Clip
+    from ..engine.settings import GridConfig
+    from ..evaluation.evaluate import Team
+    from ..evaluation.protocols import Suite
+
+_SPRITE_PROMPTS, _PAIRS = 200, 100
 _NETWORKS = {
     "dino": "DINOv2: a folder, or REPO@REVISION",
+    "siglip": "SigLIP, for agreement with the text: a folder, or REPO@REVISION",
     "clip": "CLIP ViT-B/32, for CLIPSIM: a folder, or REPO@REVISION",
     "i3d": "Kinetics-400 I3D, for FVD: an ONNX file, or REPO@REVISION:FILE",
     "c3d": "UCF-101 C3D, for IS: an ONNX file, or REPO@REVISION:FILE",
@@ -42,44 +55,90 @@ def run(args: argparse.Namespace) -> None:
         locate(args.target)
     if args.against and not is_folder:
         raise ValueError("--against compares two folders of videos.")
-    if is_folder and args.output.resolve().is_relative_to(target.resolve()):
-        raise ValueError(f"The output must lie outside {target}, or its videos would be scored too.")
+    if is_folder and (args.prompts or args.sprites):
+        raise ValueError(f"{target} is a folder of videos, so nothing is drawn: --prompts and --sprites do not apply.")
     shared.import_libraries()
 
-    from ..data.clip import Clip
-    from ..data.sources import find_clips
-    from ..data.tables import read_prompts
-    from ..evaluation.evaluate import Evaluation, claim_output
-    from ..evaluation.networks import Networks
-    from ..evaluation.protocols import PROTOCOLS, Protocol
-    from ..evaluation.report import write_comparison
+    from ..evaluation.comparison import write_comparison
+    from ..evaluation.output import claim_output
+    from ..media.files import locked
+
+    team = _join_team(args)
+    if team.rank == 0:
+        claim_output(args.output)
+    with locked(args.output) if team.rank == 0 else nullcontext():
+        team.wait()
+        if not args.against:
+            _score(args, is_folder, team)
+        elif team.rank == 0:
+            print(write_comparison(target, args.against, args.output, args.count or _PAIRS))
+
+
+def _join_team(args: argparse.Namespace) -> "Team":
+    """Under `accelerate launch`, each process also takes its own device."""
+    from accelerate import PartialState
+
+    from ..evaluation.evaluate import Team
     from ..loading import best_device
+
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return Team()
+    # One process may have far more left to do than another, as after a resume.
+    state = PartialState(cpu=args.device == "cpu" or best_device().type == "cpu", timeout=timedelta(days=7))
+    args.device = state.device.type if state.device.type == "cpu" else str(state.device)
+    return Team(state.process_index, state.num_processes, state.wait_for_everyone)
+
+
+def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
+    import torch
+
+    from ..data.sources import find_clips
+    from ..evaluation.evaluate import Evaluation
+    from ..evaluation.networks import Networks
+    from ..evaluation.protocols import PROTOCOLS
+    from ..evaluation.report import as_text
+    from ..loading import best_device
+
+    def references() -> Iterable["Clip"]:
+        return evaluation.usable(find_clips(args.reference, default_caption="")) if args.reference else ()
+
+    def load_networks() -> Networks:
+        chosen = {name: getattr(args, name) for name in _NETWORKS if getattr(args, name)}
+        return Networks.load(chosen, torch.device(args.device or best_device()))
+
+    name = Path(args.target).resolve().name if Path(args.target).exists() else args.target
+    evaluation = Evaluation(args.output, Networks(), name, team)
+    if args.reference and not next(iter(references()), None):
+        raise ValueError(f"--reference {args.reference} holds no videos.")
+    if is_folder:
+        frames = args.frames or (PROTOCOLS[args.protocol].frames if args.protocol else None)
+        evaluation.networks = load_networks()
+        results, judge_metrics = evaluation.score_folder(Path(args.target), references, frames, args.count), {}
+    else:
+        pipe = shared.load(args, args.target)
+        suite = _choose_suite(args, pipe.grid_config, references)
+        evaluation.networks = load_networks()
+        results = evaluation.score_checkpoint(pipe, suite, {"preset": args.preset})
+        judge_metrics = dict(suite.judge_metrics)
+    if results:
+        print(as_text(results, judge_metrics))
+        print(args.output / "report.html")
+
+
+def _choose_suite(args: argparse.Namespace, grid: "GridConfig", references: Callable[[], Iterable["Clip"]]) -> "Suite":
+    """The prompts that were given, or else the references' captions, or else a sprite checkpoint's own world."""
+    from ..data.tables import read_prompts
+    from ..evaluation.protocols import PROTOCOLS, Protocol, Suite
+    from ..sprites.scoring import sprite_suite
     from ..sprites.world import SpriteWorld
 
-    claim_output(args.output)
-    if args.against:
-        print(write_comparison(target, args.against, args.output, args.count or 100))
-        return
     protocol = PROTOCOLS.get(args.protocol, Protocol())
-    protocol = replace(protocol, frames=args.frames or protocol.frames)
-    prompts = read_prompts(args.prompts) if args.prompts else None
-    if prompts is None and args.reference and not is_folder:
-        prompts = [clip.caption for clip in find_clips(args.reference) if isinstance(clip, Clip)]
-    pipe = None if is_folder else shared.load(args, args.target)
-    world = None
-    if pipe is not None and not prompts:
-        if not pipe.grid_config.domain or args.protocol:
-            raise ValueError("Say what to draw: give --prompts, or a --reference with captions.")
-        world = SpriteWorld.from_folder(args.sprites) if args.sprites else SpriteWorld.from_emoji()
-    chosen = {name: getattr(args, name) for name in _NETWORKS if getattr(args, name)}
-    networks = Networks.load(chosen, pipe._execution_device if pipe else best_device())
-    evaluation = Evaluation(args.output, networks, args.reference, args.count)
-    if pipe is None:
-        results = evaluation.score_folder(target, protocol.frames if args.frames or args.protocol else None)
-    else:
-        results = evaluation.score_checkpoint(pipe, prompts or None, protocol, world, preset=args.preset)
-    for name, value in results["scores"].items():
-        print(f"{name:32} {value:.4g}")
-    for name, reason in results["not_run"].items():
-        print(f"{name:32} not run: {reason}")
-    print(args.output / "report.html")
+    frames = args.frames or protocol.frames
+    prompts = read_prompts(args.prompts) if args.prompts else [clip.caption for clip in references() if clip.caption]
+    if prompts:
+        return Suite(protocol.expand(prompts)[: args.count], frames, references)
+    if not grid.domain or args.protocol:
+        raise ValueError("Say what to draw: give --prompts, or a --reference with captions.")
+    world = SpriteWorld.from_folder(args.sprites) if args.sprites else SpriteWorld.from_emoji()
+    suite = sprite_suite(world, args.count or _SPRITE_PROMPTS, frames, grid.size, has_in_betweens=grid.side == 2)
+    return replace(suite, references=references, is_rendered=False) if args.reference else suite

@@ -69,6 +69,8 @@ class Inventory:
                 for name in [name for name in folders if _EVALUATION_VIDEOS.fullmatch(name)]:
                     folders.remove(name)
                     self._ignored["written by gridvid evaluate."].add(self.name(folder / name))
+            if (folder / "scores").is_dir() and "report.html" in names and "results.json" in names:
+                names.remove("results.json")  # An evaluation's, which would pass for a table of captions.
             self._add([folder / name for name in sorted(names) if not name.startswith(".")])
 
     def name(self, file: Path) -> str:

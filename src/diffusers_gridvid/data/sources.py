@@ -11,7 +11,7 @@ from ..media.read import read_video
 from .archives import ARCHIVE_SUFFIXES, read_archive
 from .clip import Clip, Rejection, file_identity
 from .folders import Inventory, Tally
-from .tables import TABLE_SUFFIXES, Row, Rows, caption_in, is_caption_table, read_lists, read_table, tidy
+from .tables import TABLE_SUFFIXES, Row, Rows, caption_in, read_lists, read_table, table_fault, tidy
 
 Found = Iterator[Clip | Rejection]
 _NO_CAPTION, _NO_FILE = "it has no caption.", "there is no such file."
@@ -92,6 +92,9 @@ def _search_folder(folder: Path) -> Iterator[_ClipFile | Clip | Rejection]:
     for table in tables:
         # A JSON file that merely lies there may be a downloader's notes, so a clip's own .txt comes first.
         yield from _listed(inventory, read_table(table), table.parent, sidecar_first=table.suffix.lower() == ".json")
+    if not tables:  # One of these may have been meant as the captions.
+        unread = (Rejection(inventory.name(t), f"not read as captions: {table_fault(t)}") for t in inventory.tables)
+        yield from _without_floods(unread)
     for file_list, caption_list in () if tables else inventory.lists:
         yield from _listed(inventory, read_lists(file_list, caption_list), file_list.parent, sidecar_first=True)
     for file in inventory.unlisted():
@@ -132,8 +135,8 @@ def _choose_tables(inventory: Inventory) -> list[Path]:
         return named
     tables = (
         [table for table in plain if table.parent == inventory.root]
-        or list(filter(is_caption_table, plain))
-        or list(filter(is_caption_table, (table for table in inventory.tables if table.name != "results.json")))
+        or [table for table in plain if not table_fault(table)]
+        or [table for table in inventory.tables if not table_fault(table)]
     )
     if any(table.name == "OpenVid-1M.csv" for table in tables):  # It comes with a table of its own HD part.
         tables = [table for table in tables if table.name != "OpenVidHD.csv"]

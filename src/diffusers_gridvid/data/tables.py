@@ -54,11 +54,14 @@ def read_table(path: Path, need_files: bool = True) -> Rows:
         yield from read(path, need_files)
 
 
-def is_caption_table(path: Path) -> bool:
+def table_fault(path: Path) -> str | None:
+    """Why `path` is no table of files and captions, judged by its first rows."""
     try:
-        return any(isinstance(row, Row) for row in islice(read_table(path), _HEADER_WITHIN))
-    except ValueError:
-        return False
+        rows = list(islice(read_table(path), _HEADER_WITHIN))
+    except ValueError as error:
+        return str(error)
+    faults = [row.reason for row in rows if isinstance(row, Rejection)]
+    return None if len(faults) < len(rows) else next(iter(faults), "it is empty.")
 
 
 def read_lists(file_list: Path, caption_list: Path) -> Rows:
@@ -172,6 +175,8 @@ def _read_delimited(path: Path, need_files: bool) -> Rows:
         skipped, separator, header = found
         if len(header.captions) > 1:
             raise ValueError(f"Cannot read {path}: {_several_captions(header.names)}")
+        if len(header.names) == 1:  # Then nothing is separated, and a comma is part of the caption.
+            separator = "\0"
         rows = csv.reader(chain(top[skipped:], file), delimiter=separator, skipinitialspace=True, strict=True)
         for cells in rows:
             where = f"{path.name}, line {skipped + rows.line_num}"

@@ -2,31 +2,45 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import torch
+from diffusers import DiffusionPipeline
+from PIL import Image
 from tqdm.auto import tqdm
 
-from ..data.clip import Clip, Rejection
-from ..data.sources import file_clip, find_clips
+from .. import __version__
+from ..data.clip import Clip, Rejection, file_identity
+from ..data.sources import file_clip
 from ..media.files import replacing
 from ..media.read import VideoError
-from ..media.write import write_video
-from ..sprites.judge import SpriteJudge
-from ..sprites.world import SpriteWorld, Take, is_held_out
-from . import pixels
-from .in_betweens import score_in_betweens
+from .in_betweens import TRUE_FRAMES, Options, score_in_betweens
 from .networks import Networks
-from .protocols import Protocol, rendered_clip, sprite_takes
+from .output import RESULTS_FORMAT, Results, VideoRow, digest, find_videos, keep_video
+from .protocols import Suite
 from .report import write_report
-from .scoring import SCORES_FORMAT, Totals, as_video, score_clip
+from .scoring import Scored, View, score_clip
+from .totals import Summary, Totals
 
-_SPRITE_PROMPTS, _IN_BETWEEN_CLIPS, _SHOWN = 200, 14, 200
+Item = TypeVar("Item")
+_SHOWN, _SHOWN_FPS, _SHOWN_FRAMES = 200, 12, 240
+
+
+@dataclass(frozen=True)
+class Team:
+    """The processes that share an evaluation. Each draws and scores its share, and the first then sums up."""
+
+    rank: int = 0
+    size: int = 1
+    wait: Callable[[], None] = lambda: None
+
+    def share(self, items: Iterable[Item]) -> Iterator[Item]:
+        return islice(items, self.rank, None, self.size)
 
 
 @dataclass
@@ -35,143 +49,175 @@ class Evaluation:
 
     output: Path
     networks: Networks
-    reference: Path | None = None
-    limit: int | None = None
-    """The most videos to score."""
-    facts: dict[str, Any] = field(default_factory=dict)
+    name: str
+    """Of the model or folder, for the report."""
+    team: Team = Team()
+    _skipped: dict[str, str] = field(default_factory=dict)
 
-    def score_folder(self, folder: Path, frames: int | None = None) -> dict[str, Any]:
-        self.facts.update(videos=folder.resolve().name)
-        return self._score(_usable(find_clips(folder)), self._reference_clips(), None, frames)
+    def usable(self, found: Iterable[Clip | Rejection]) -> Iterator[Clip]:
+        for clip in found:
+            if isinstance(clip, Clip):
+                yield clip
+            else:
+                self._skip(clip.name, clip.reason)
+
+    def score_folder(
+        self, folder: Path, references: Callable[[], Iterable[Clip]], frames: int | None, limit: int | None
+    ) -> Results | None:
+        """Only the team's first process gets the results."""
+
+        def clips() -> Iterator[Clip]:
+            found = (
+                Rejection(clip.name, "it has no caption.") if isinstance(clip, Clip) and not clip.caption else clip
+                for clip in find_videos(folder)
+            )
+            return islice(self.usable(found), limit)
+
+        view = View(frames=frames)
+        if not self._score_shares(view, clips, references):
+            return None
+        return self._sum_up(clips(), Suite([], references=references), view, {"videos": self.name}, Summary())
 
     def score_checkpoint(
-        self, pipe: Any, prompts: list[str] | None, protocol: Protocol, world: SpriteWorld | None, **options: Any
-    ) -> dict[str, Any]:
-        """With a sprite `world` and no `prompts`, the prompts and the reference come from it, and a judge looks."""
+        self, pipe: DiffusionPipeline, suite: Suite, options: Options, in_betweens: Sequence[str] = ()
+    ) -> Results | None:
+        """Only the team's first process gets the results.
+
+        Args:
+            options: Keywords for every call of `pipe`.
+            in_betweens: The kinds to compare on the references. The first also draws the videos.
+        """
         grid = pipe.grid_config
-        takes = list(sprite_takes(world, self.limit or _SPRITE_PROMPTS)) if world and prompts is None else []
-        prompts = [take.caption() for take in takes] or protocol.expand(prompts or [])[: self.limit]
-        clips = self._draw(pipe, prompts, protocol.frames, options)
-        if world and takes:
-            truths: Iterable[Clip] = [rendered_clip(world, take, protocol.frames, grid.size) for take in takes]
-            # The reference passes through the same encoder, so that compression counts against both alike.
-            folder = self.output / "videos" / f"rendered-{protocol.frames}-{grid.width}x{grid.height}-{world.look[:12]}"
-            references: Iterable[Clip] | None = [
-                _keep(folder, number, clip.caption, grid.fps, partial(clip.read, None))
-                for number, clip in enumerate(truths)
-            ]
-            judge, pairs = SpriteJudge(world), zip(tqdm(clips, "judging"), takes, strict=True)
-            judged = {clip.name: _judge(judge, clip, take, grid.planner.stride) for clip, take in pairs}
-        else:
-            truths, references, judged = self._reference_clips() or (), self._reference_clips(), {}
-        extra = {}
-        if grid.side == 2 and grid.recipe != "stock":
-            dino = self.networks.loaded.get("dino")
-            extra = score_in_betweens(pipe, islice(truths, _IN_BETWEEN_CLIPS), dino, options)
-        return self._score(clips, references, grid.fps, protocol.frames, judged, extra)
-
-    def _draw(self, pipe: Any, prompts: list[str], frames: int, options: dict[str, Any]) -> list[Clip]:
-        """Each prompt's video, with its number as the seed."""
-        for prompt in prompts:
-            pipe.check_prompt(prompt)
-        self.facts.update(frames=frames, device=str(pipe.device), dtype=str(pipe.unet.dtype), **options)
-        folder, clips = self.output / "videos" / _fingerprint(pipe, self.facts), []
+        methods: dict[str, Options] = {kind: {**options, "in_betweens": kind} for kind in in_betweens}
+        methods = methods or {"model": options}
+        drawing = next(iter(methods.values()))
+        facts = {"frames": suite.frames, "device": pipe.device.type, "dtype": str(pipe.unet.dtype), **drawing}
+        folder = self.output / "videos" / _fingerprint(pipe, facts)
         pipe.set_progress_bar_config(disable=True)
-        for number, prompt in enumerate(tqdm(prompts, "drawing")):
-            draw = partial(pipe.stream, prompt, frames, generator=torch.Generator().manual_seed(number), **options)
-            clips.append(_keep(folder, number, prompt, pipe.grid_config.fps, draw))
-        return clips
 
-    def _reference_clips(self) -> Iterable[Clip] | None:
-        return _usable(find_clips(self.reference, default_caption="")) if self.reference else None
+        def draw(number: int, prompt: str, options: Options = drawing) -> Iterable[Image.Image]:
+            return pipe.stream(prompt, suite.frames, generator=torch.Generator().manual_seed(number), **options)
 
-    def _score(
-        self,
-        clips: Iterable[Clip],
-        references: Iterable[Clip] | None,
-        fps: float | None,
-        frames: int | None,
-        judged: dict[str, dict[str, float]] | None = None,
-        extra: dict[str, float] | None = None,
-    ) -> dict[str, Any]:
-        totals, real, rows = Totals(), Totals(), list[dict[str, Any]]()
-        for group, sums in ((islice(clips, self.limit), totals), (references or (), real)):
-            for clip in tqdm(group, "scoring", unit=" videos"):
-                try:
-                    scored = score_clip(clip, self.networks, self.output / "scores", fps, frames)
-                except VideoError as error:
-                    tqdm.write(f"Skipped {clip.name}: {error.reason}")
-                    continue
-                if sums is totals:
-                    scored.scores.update((judged or {}).get(clip.name, {}))
-                    shown = self._playable(clip) if len(rows) < _SHOWN else None
-                    rows.append({"name": clip.name, "caption": clip.caption, "video": shown, "scores": scored.scores})
-                sums.add(scored)
-        if not totals.count:
+        # A stream checks its request at once and draws nothing yet, so every refusal comes before any work.
+        for prompt in dict.fromkeys(suite.prompts):
+            draw(0, prompt)
+        for method in methods.values():
+            draw(0, suite.prompts[0], method)
+        jobs = [
+            (folder / f"{number:05d}-{digest(prompt)}.mp4", prompt, partial(draw, number, prompt))
+            for number, prompt in enumerate(suite.prompts)
+        ]
+        clips = self._keep_all("drawing", jobs, grid.fps)
+        truths = suite.references
+        if suite.is_rendered:
+            jobs = [
+                (
+                    self.output / "videos" / "rendered-clips" / f"{digest(clip.identity, grid.fps)}.mp4",
+                    clip.caption,
+                    partial(clip.read, None),
+                )
+                for clip in truths()
+            ]
+            suite = replace(suite, references=self._keep_all("rendering", jobs, grid.fps).copy)
+        view = View(grid.fps, suite.frames, grid.size)
+        if not self._score_shares(view, clips.copy, suite.references):
+            return None
+        settings = {"model": self.name, "size": f"{grid.width}x{grid.height}", "fps": grid.fps, **facts}
+        return self._sum_up(clips, suite, view, settings, self._score_in_betweens(pipe, truths(), methods))
+
+    def _keep_all(
+        self, title: str, jobs: Sequence[tuple[Path, str, Callable[[], Iterable[Image.Image]]]], fps: float
+    ) -> list[Clip]:
+        """Each job is a video's path, its caption, and what makes its frames."""
+        for path, caption, make in tqdm(list(self.team.share(jobs)), title, disable=self.team.rank > 0):
+            keep_video(path, caption, fps, make)
+        self.team.wait()
+        return [file_clip(path, path.relative_to(self.output).as_posix(), caption) for path, caption, _ in jobs]
+
+    def _score_shares(self, view: View, *groups: Callable[[], Iterable[Clip]]) -> bool:
+        """Leave every score on disk, and say whether this process is the one to sum them up."""
+        if self.team.size > 1:
+            for group in groups:
+                for _ in self._score_each(self.team.share(group()), view):
+                    pass
+            self.team.wait()
+        return self.team.rank == 0
+
+    def _score_each(self, clips: Iterable[Clip], view: View) -> Iterator[tuple[int, Clip, Scored]]:
+        for number, clip in enumerate(tqdm(clips, "scoring", unit=" videos", disable=self.team.rank > 0)):
+            try:
+                yield number, clip, score_clip(clip, view, self.networks, self.output / "scores")
+            except VideoError as error:
+                self._skip(clip.name, error.reason)
+
+    def _score_in_betweens(
+        self, pipe: DiffusionPipeline, truths: Iterable[Clip], methods: Mapping[str, Options]
+    ) -> Summary:
+        try:
+            scores = score_in_betweens(pipe, truths, self.networks.dino, methods)
+        except ValueError as refusal:  # A checkpoint may be unable to interpolate at all, or on this footage.
+            return Summary(not_run={"in_betweens": str(refusal)})
+        lack = f"it needs a --reference clip of {TRUE_FRAMES} frames at {pipe.grid_config.fps:g} fps"
+        return Summary(scores, {} if scores else {"in_betweens": lack})
+
+    def _sum_up(
+        self, clips: Iterable[Clip], suite: Suite, view: View, settings: Mapping[str, object], extra: Summary
+    ) -> Results:
+        drawn, real, rows = Totals(), Totals(), list[VideoRow]()
+        for number, clip, scored in self._score_each(clips, view):
+            if suite.judge:
+                scored.scores.update(suite.judge(number, clip))
+            drawn.add(scored)
+            shown = self._playable(clip) if len(rows) < _SHOWN else None
+            rows.append({"name": clip.name, "caption": clip.caption, "video": shown, "scores": scored.scores})
+        if not drawn.count:
             raise ValueError("There is no captioned video to score.")
-        scores, not_run = totals.summary(self.networks, real if real.count else None)
-        results = {
-            "format": SCORES_FORMAT,
-            "settings": {**self.facts, "count": totals.count, "reference_count": real.count, **self.networks.sources},
-            "scores": {**scores, **(extra or {})},
-            "reference_scores": real.summary(self.networks)[0],
-            "not_run": not_run,
+        for _, _, scored in self._score_each(suite.references(), view):
+            real.add(scored)
+        summary = drawn.summary(self.networks, real)
+        results: Results = {
+            "format": RESULTS_FORMAT,
+            "settings": {**settings, "count": drawn.count, "reference_count": real.count, **self.networks.sources},
+            "scores": summary.scores | extra.scores,
+            "reference_scores": real.own_scores(drawn),
+            "not_run": summary.not_run | extra.not_run,
+            "notes": summary.notes + [f"Skipped {name}: {reason}" for name, reason in self._skipped.items()],
             "videos": rows,
         }
         with replacing(self.output / "results.json") as draft:
             draft.write_text(json.dumps(results, indent=2))
-        write_report(results, self.output / "report.html")
+        write_report(results, suite.judge_metrics, self.output / "report.html")
         return results
 
-    def _playable(self, clip: Clip) -> str:
+    def _skip(self, name: str, reason: str) -> None:
+        if name not in self._skipped and self.team.rank == 0:
+            tqdm.write(f"Skipped {name}: {reason}")
+        self._skipped[name] = reason
+
+    def _playable(self, clip: Clip) -> str | None:
         """The clip's place under `output`. One from elsewhere is copied in as H.264, which every browser plays."""
-        if clip.name.startswith("videos/") and (self.output / clip.name).exists():
+        here = self.output / clip.name
+        if here.is_file() and file_identity(here) == clip.identity:
             return clip.name
-        folder = self.output / "videos" / hashlib.sha256(clip.identity.encode()).hexdigest()[:12]
-        return _keep(folder, 0, clip.caption, 12, lambda: islice(clip.read(12), 240)).name
+        name = f"videos/{digest(clip.identity, clip.caption)}/shown.mp4"
+        try:
+            keep_video(
+                self.output / name, clip.caption, _SHOWN_FPS, partial(View(_SHOWN_FPS, _SHOWN_FRAMES).read, clip)
+            )
+        except VideoError:  # It is damaged after the frames that were scored.
+            return None
+        return name
 
 
-def claim_output(output: Path) -> None:
-    if output.is_file() or (output.exists() and any(output.iterdir()) and not (output / "scores").is_dir()):
-        raise FileExistsError(f"{output} holds something that is not an evaluation. Choose an empty or new folder.")
-    (output / "scores").mkdir(parents=True, exist_ok=True)
-
-
-def _usable(found: Iterable[Clip | Rejection]) -> Iterator[Clip]:
-    for clip in found:
-        if isinstance(clip, Clip):
-            yield clip
-        else:
-            tqdm.write(f"Skipped {clip.name}: {clip.reason}")
-
-
-def _keep(folder: Path, number: int, caption: str, fps: float, make: Callable[[], Iterable[Any]]) -> Clip:
-    """The video at its place in `folder`, made only if it is not there yet."""
-    path = folder / f"{number:05d}-{hashlib.sha256(caption.encode()).hexdigest()[:8]}.mp4"
-    if not path.exists():
-        draft = write_video(make(), path.with_name(f".{path.name}"), fps, overwrite=True)
-        path.with_suffix(".txt").write_text(caption, encoding="utf-8")
-        draft.replace(path)
-    return file_clip(path, path.relative_to(folder.parents[1]).as_posix(), caption)
-
-
-def _fingerprint(pipe: Any, facts: dict[str, Any]) -> str:
-    digest = hashlib.sha256(
-        json.dumps([facts, pipe.config["grid_config"], type(pipe.scheduler).__name__], sort_keys=True).encode()
-    )
-    for component in pipe.components.values():
-        for weight in component.parameters() if isinstance(component, torch.nn.Module) else ():
-            digest.update(weight.detach().flatten().view(torch.uint8).numpy(force=True).tobytes())
-    return digest.hexdigest()[:12]
-
-
-def _judge(judge: SpriteJudge, clip: Clip, take: Take, stride: int) -> dict[str, float]:
-    frames = list(islice(clip.read(None), 28))
-    verdict = judge(frames)
-    scores = {f"{name}_right": float(value == getattr(take, name)) for name, value in verdict._asdict().items()}
-    if is_held_out(take.subject, take.motion, take.scene):
-        scores["all_right_on_unseen"] = min(scores.values())
-    if len(frames) == 28 and stride > 1:
-        levels = [pixels.sharpness(as_video([frame])) for frame in frames]
-        scores["in_between_sharpness"] = (sum(levels) - sum(levels[::9])) / 24 / (sum(levels[::9]) / 4)
-    return scores
+def _fingerprint(pipe: DiffusionPipeline, facts: Mapping[str, object]) -> str:
+    """Changes with anything that could change a video: the settings, and each component's config, words and weights."""
+    hashed = hashlib.sha256(repr((__version__, facts, pipe.grid_config)).encode())
+    for name, component in sorted(pipe.components.items()):
+        config = getattr(component, "config", {})
+        entries = config if isinstance(config, Mapping) else config.to_dict()
+        public = {key: value for key, value in entries.items() if not key.startswith("_")}  # No paths or versions.
+        words = (component.get_vocab(), component.model_max_length) if hasattr(component, "get_vocab") else None
+        hashed.update(json.dumps([name, type(component).__name__, public, words], sort_keys=True, default=str).encode())
+        for weight in component.state_dict().values() if isinstance(component, torch.nn.Module) else ():
+            hashed.update(weight.flatten().view(torch.uint8).numpy(force=True).tobytes())
+    return hashed.hexdigest()[:12]

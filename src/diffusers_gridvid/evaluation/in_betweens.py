@@ -1,80 +1,108 @@
-"""In-betweens drawn from true frames, beside a cross-fade and FFmpeg's motion-compensated `minterpolate`."""
+"""Hides frames of true clips, has them drawn again, and compares: the checkpoint beside two baselines."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterable
-from fractions import Fraction
-from itertools import islice
-from statistics import fmean
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from statistics import fmean, median
 
-import numpy as np
 import torch
+from diffusers import DiffusionPipeline
 from PIL import Image
 
 from ..data.clip import Clip
-from ..media.images import fit_frame
+from ..media.read import VideoError
 from . import pixels
-from .scoring import as_video
+from .baselines import MINTERPOLATE_LEAST_SIDE, cross_fade, minterpolate
+from .networks import Dino
+from .scoring import View, as_video
 
-# role: (the stride of the frames given, the frames scored)
-_LEVELS = {"coarse": (9, [f for f in range(3, 27, 3) if f % 9]), "fine": (3, [f for f in range(27) if f % 3])}
+Frames = list[Image.Image]
+Options = Mapping[str, object]
+"""Keywords for a pipeline's call."""
 
-
-def cross_fade(frames: list[Image.Image], factor: int) -> list[Image.Image]:
-    return [
-        Image.blend(frames[i // factor], frames[i // factor + 1], i % factor / factor)
-        for i in range((len(frames) - 1) * factor)
-    ]
-
-
-def minterpolate(frames: list[Image.Image], factor: int) -> list[Image.Image]:
-    import av.filter
-
-    graph, (width, height) = av.filter.Graph(), frames[0].size
-    source = graph.add_buffer(width=width, height=height, format="yuv444p", time_base=Fraction(1))  # type: ignore[arg-type]
-    graph.link_nodes(source, graph.add("minterpolate", f"fps={factor}:scd=none"), graph.add("buffersink")).configure()
-    output = []
-    for number, image in enumerate([*frames, frames[-1], frames[-1]]):  # The filter never yields its last two gaps.
-        frame = av.VideoFrame.from_ndarray(np.asarray(image), format="rgb24").reformat(format="yuv444p")
-        frame.pts, frame.time_base = number, Fraction(1)
-        graph.push(frame)
-        try:
-            while True:
-                output.append(graph.pull().to_image())  # type: ignore[union-attr]
-        except av.BlockingIOError:
-            continue
-    return output[: (len(frames) - 1) * factor]
+TRUE_FRAMES = 28
+_MOST_CLIPS = 14
+# The stride of the frames that are given: the frames that each level scores.
+_LEVELS = {
+    9: {"whole": [f for f in range(27) if f % 9], "coarse": [f for f in range(3, 27, 3) if f % 9]},
+    3: {"fine": [f for f in range(27) if f % 3]},
+}
 
 
-def score_in_betweens(pipe: Any, clips: Iterable[Clip], dino: Any, options: dict[str, Any]) -> dict[str, float]:
-    """Means over those of `clips` that have 28 frames. Also the VAE's own scores, which bound the model's."""
-    results, grid, canvas = defaultdict[str, list[float]](list), pipe.grid_config, pipe.make_codec()
+def score_in_betweens(
+    pipe: DiffusionPipeline, clips: Iterable[Clip], dino: Dino | None, methods: Mapping[str, Options]
+) -> dict[str, float]:
+    """Scores named LEVEL_METRIC_METHOD, over the first 14 of `clips` that have 28 frames, or none if none has.
+
+    `methods` names each way in which `pipe` is to draw. The VAE's own scores are given too, since they bound diffusion.
+    """
+    results, grid, count = defaultdict[str, list[float]](list), pipe.grid_config, 0
     for clip in clips:
-        frames = [fit_frame(frame, grid.size) for frame in islice(clip.read(grid.fps), 28)]
-        if len(frames) < 28:
+        try:
+            frames = list(View(grid.fps, TRUE_FRAMES, grid.size).read(clip))
+        except VideoError:  # Scoring the references names it.
             continue
-        for role, (stride, scored) in _LEVELS.items():
-            given, truth = frames[::stride], as_video(frames[index] for index in scored)
-            generator = torch.Generator().manual_seed(0)
-            drawn = pipe.interpolate(
-                given, stride, prompt=clip.caption, find_cuts=False, generator=generator, **options
-            )
-            methods = {
-                "model": drawn.frames[0],
-                "cross_fade": cross_fade(given, stride),
-                "minterpolate": minterpolate(given, stride),
-            }
-            true_tokens = dino.tokens(truth[::3]) if dino else None
-            for method, video in methods.items():
-                guess = as_video(video[index] for index in scored)
-                results[f"{role}_psnr_{method}"].append(pixels.psnr(guess, truth))
-                if dino:
-                    results[f"{role}_perceptual_{method}"].append(dino.distance(dino.tokens(guess[::3]), true_tokens))
-        if grid.recipe == "fast":
-            with torch.no_grad():
-                sample = as_video(frames[::4])
-                again = canvas.decode(canvas.encode(sample * 2 - 1)).cpu() / 2 + 0.5
-            results["vae_psnr"].append(pixels.psnr(again, sample))
-            if dino:
-                results["vae_perceptual"].append(dino.distance(dino.tokens(again), dino.tokens(sample)))
-    return {name: fmean(values) for name, values in sorted(results.items())}
+        if len(frames) < TRUE_FRAMES:
+            continue
+        fillers: dict[str, Callable[[Frames, int], Frames]] = {
+            name: partial(_draw, pipe, clip.caption, options) for name, options in methods.items()
+        }
+        fillers["cross_fade"] = cross_fade
+        if min(grid.size) >= MINTERPOLATE_LEAST_SIDE:
+            fillers["minterpolate"] = minterpolate
+        scores = _compare(frames, fillers, dino)
+        if grid.size == grid.latent_aligned_size:
+            scores |= _round_trip(pipe, as_video(frames[::4]), dino)
+        for name, value in scores.items():
+            results[name].append(value)
+        count += 1
+        if count == _MOST_CLIPS:
+            break
+    # The first call also warms up, so times take the median.
+    means = {name: (median if "_seconds_" in name else fmean)(values) for name, values in sorted(results.items())}
+    return {**means, "in_between_clips": count} if count else {}
+
+
+def _draw(pipe: DiffusionPipeline, caption: str, options: Options, given: Frames, factor: int) -> Frames:
+    generator = torch.Generator().manual_seed(0)
+    return pipe.interpolate(given, factor, prompt=caption, find_cuts=False, generator=generator, **options).frames[0]
+
+
+def _compare(
+    frames: Frames, fillers: Mapping[str, Callable[[Frames, int], Frames]], dino: Dino | None
+) -> dict[str, float]:
+    truth = as_video(frames)
+    scores = {"whole_flicker_truth": pixels.flicker(truth)}
+    for stride, levels in _LEVELS.items():
+        videos = {}
+        for method, fill in fillers.items():
+            start = time.perf_counter()
+            filled = fill(frames[::stride], stride)
+            seconds = time.perf_counter() - start
+            videos[method] = as_video(filled)
+            if "whole" in levels:
+                scores[f"whole_seconds_{method}"] = seconds / len(levels["whole"])
+                scores[f"whole_flicker_{method}"] = pixels.flicker(videos[method])
+        for level, hidden in levels.items():
+            seen = hidden[:: 5 if level == "whole" else 3]  # A few frames, at every distance from a given one.
+            true_tokens = dino.tokens(truth[seen]) if dino else None
+            for method, video in videos.items():
+                scores[f"{level}_psnr_{method}"] = pixels.psnr(video[hidden], truth[hidden])
+                if dino and true_tokens is not None:
+                    scores[f"{level}_perceptual_{method}"] = dino.distance(dino.tokens(video[seen]), true_tokens)
+                if level == "whole":
+                    scores[f"whole_colour_{method}"] = pixels.colour_error(video[hidden], truth[hidden])
+                    if true_sharpness := pixels.sharpness(truth[hidden]):
+                        scores[f"whole_sharpness_{method}"] = pixels.sharpness(video[hidden]) / true_sharpness
+    return scores
+
+
+@torch.no_grad()
+def _round_trip(pipe: DiffusionPipeline, video: torch.Tensor, dino: Dino | None) -> dict[str, float]:
+    codec = pipe.make_codec()
+    again = codec.decode(codec.encode(video * 2 - 1)).cpu() / 2 + 0.5
+    scores = {"vae_psnr": pixels.psnr(again, video)}
+    if dino:
+        scores["vae_perceptual"] = dino.distance(dino.tokens(again), dino.tokens(video))
+    return scores

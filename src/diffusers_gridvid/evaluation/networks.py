@@ -1,24 +1,29 @@
 """The feature networks behind the metrics. One that cannot be had is reported, and never replaced by another."""
 
+import string
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerFast
 
+from ..data.clip import file_identity
 from ..loading import best_dtype
 
 # A source is a path, or REPO@REVISION on the Hub. I3D and C3D are ONNX files, REPO@REVISION:FILE on the Hub. They
 # have no default, because their usual releases are pickles.
 DEFAULT_SOURCES: dict[str, str | None] = {
     "dino": "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    "clip": "openai/clip-vit-base-patch32@3d74acf9a28c67741b2f4f2ea7635f0aaf6f0268",
+    "siglip": "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    # Its main branch holds only pickles. This revision appears to add safetensors, but has not been tried.
+    "clip": "openai/clip-vit-base-patch32@c237dc49a33fc61debc9276459120b7eac67e7ef",
     "i3d": None,
     "c3d": None,
 }
-CLIP_FRAMES = 16
+BLOCK_FRAMES = 16
+"""What I3D and C3D see at once."""
+_SIGLIP_TOKENS = 64
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _OPENAI = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
@@ -28,7 +33,11 @@ def square(frames: torch.Tensor, side: int, mode: str = "bicubic") -> torch.Tens
     height, width = frames.shape[2:]
     short = min(height, width)
     centre = frames.narrow(2, (height - short) // 2, short).narrow(3, (width - short) // 2, short)
-    return torch.nn.functional.interpolate(centre, (side, side), mode=mode, antialias=True).clamp(0, 1)
+    return _squeeze(centre, side, mode)
+
+
+def _squeeze(frames: torch.Tensor, side: int, mode: str = "bicubic") -> torch.Tensor:
+    return torch.nn.functional.interpolate(frames, (side, side), mode=mode, antialias=True).clamp(0, 1)
 
 
 class _ImageNetwork:
@@ -46,6 +55,8 @@ class _ImageNetwork:
 
 
 class Dino(_ImageNetwork):
+    """DINOv2, which says how alike two pictures look."""
+
     _statistics = _IMAGENET
 
     @torch.no_grad()
@@ -58,7 +69,9 @@ class Dino(_ImageNetwork):
         return 1 - torch.cosine_similarity(tokens[:, 1:], truth[:, 1:], dim=-1).mean().item()
 
 
-class Clip(_ImageNetwork):
+class ClipNetwork(_ImageNetwork):
+    """OpenAI's CLIP, for the paper's CLIPSIM."""
+
     _statistics = _OPENAI
 
     def __init__(self, source: str, device: torch.device) -> None:
@@ -71,6 +84,35 @@ class Clip(_ImageNetwork):
         text = self.tokenizer([caption], truncation=True, return_tensors="pt").to(self.model.device)
         output = self.model(**text, pixel_values=self._inputs(frames))
         return torch.cosine_similarity(output.image_embeds.float(), output.text_embeds.float()).cpu()
+
+
+class Siglip(_ImageNetwork):
+    """SigLIP, which places pictures and captions in one space. Its embeddings are given at unit length."""
+
+    def __init__(self, source: str, device: torch.device) -> None:
+        super().__init__(source, device)
+        # From tokenizer.json, because SigLIP's own tokenizer class needs the sentencepiece package.
+        self.tokenizer = PreTrainedTokenizerFast.from_pretrained(**self.location)
+
+    def _inputs(self, frames: torch.Tensor) -> torch.Tensor:
+        """It was trained on whole pictures, squeezed to a square, from -1 to 1."""
+        side = self.model.config.vision_config.image_size
+        return (_squeeze(frames, side) * 2 - 1).to(self.model.device, self.model.dtype)
+
+    @torch.no_grad()
+    def embed_frames(self, frames: torch.Tensor) -> torch.Tensor:
+        pooled = self.model.vision_model(pixel_values=self._inputs(frames)).pooler_output
+        return torch.nn.functional.normalize(pooled.float()).cpu()
+
+    @torch.no_grad()
+    def embed_caption(self, caption: str) -> torch.Tensor:
+        """It was trained without punctuation, padded to 64 tokens, and with no attention mask."""
+        plain = caption.lower().translate(str.maketrans("", "", string.punctuation))
+        text = self.tokenizer(
+            [plain], padding="max_length", truncation=True, max_length=_SIGLIP_TOKENS, return_tensors="pt"
+        )
+        pooled = self.model.text_model(input_ids=text.input_ids.to(self.model.device)).pooler_output
+        return torch.nn.functional.normalize(pooled.float()).cpu()
 
 
 class VideoClassifier:
@@ -86,7 +128,7 @@ class VideoClassifier:
         if not Path(source).is_file() or not source.endswith(".onnx"):
             raise ValueError(f"{source} is not an .onnx file.")
         self.session, self.side = onnxruntime.InferenceSession(source), side
-        if (found := self(torch.zeros(CLIP_FRAMES, 3, side, side)).shape[1]) != classes:
+        if (found := self(torch.zeros(BLOCK_FRAMES, 3, side, side)).shape[1]) != classes:
             raise ValueError(f"{source} gives {found} logits, not {classes}.")
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
@@ -96,14 +138,29 @@ class VideoClassifier:
 
 @dataclass
 class Networks:
-    loaded: dict[str, Any] = field(default_factory=dict)
+    """The networks that one evaluation has."""
+
+    dino: Dino | None = None
+    siglip: Siglip | None = None
+    clip: ClipNetwork | None = None
+    i3d: VideoClassifier | None = None
+    c3d: VideoClassifier | None = None
     sources: dict[str, str] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
     """Why each of the others was not loaded."""
+    identities: list[str] = field(default_factory=list)
+    """These change when the weights in a local source do."""
 
     @classmethod
     def load(cls, chosen: dict[str, str], device: torch.device) -> "Networks":
         """`chosen` overrides the default sources, and "none" turns one off. A chosen source must load."""
+        loaders = {
+            "dino": lambda source: Dino(source, device),
+            "siglip": lambda source: Siglip(source, device),
+            "clip": lambda source: ClipNetwork(source, device),
+            "i3d": lambda source: VideoClassifier(source, side=224, classes=400),
+            "c3d": lambda source: VideoClassifier(source, side=112, classes=101),
+        }
         networks = cls()
         for name, default in DEFAULT_SOURCES.items():
             source = chosen.get(name, default)
@@ -111,13 +168,14 @@ class Networks:
                 networks.missing[name] = f"no {name} network was given (--{name})"
                 continue
             try:
-                if name in ("dino", "clip"):
-                    networks.loaded[name] = (Dino if name == "dino" else Clip)(source, device)
-                else:
-                    networks.loaded[name] = VideoClassifier(source, *((224, 400) if name == "i3d" else (112, 101)))
-                networks.sources[name] = source
+                setattr(networks, name, loaders[name](source))
             except OSError:
                 if name in chosen:
                     raise
-                networks.missing[name] = f"{source} could not be loaded as safetensors (--{name} takes a folder)"
+                repo = source.partition("@")[0]
+                networks.missing[name] = f"{repo} could not be loaded as safetensors (--{name} takes a folder)"
+                continue
+            networks.sources[name] = source
+            files = [Path(source), *sorted(Path(source).glob("*"))]
+            networks.identities += [file_identity(file) for file in files if file.is_file()]
         return networks

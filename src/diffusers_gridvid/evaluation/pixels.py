@@ -34,3 +34,13 @@ def colour_drift(first: torch.Tensor, last: torch.Tensor) -> float:
     """
     change = last.median(dim=0).values - first.median(dim=0).values
     return 255 * change.flatten(1).median(dim=1).values.abs().max().item()
+
+
+def colour_error(video: torch.Tensor, truth: torch.Tensor) -> float:
+    """How far each frame's colour and contrast are from the true frame's, in levels of 255.
+
+    It compares each channel's mean and spread over the picture, so a misplaced subject costs little, and a tint or
+    burnt contrast much.
+    """
+    drawn, true = (torch.stack(torch.std_mean(frames, dim=(2, 3))) for frames in (video, truth))
+    return 255 * (drawn - true).abs().mean().item()

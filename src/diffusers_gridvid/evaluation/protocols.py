@@ -1,18 +1,32 @@
 """Which videos to draw for an evaluation, and what real ones to compare them with."""
 
-import random
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import cycle, islice, product
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import cycle, islice
 
 from ..data.clip import Clip
-from ..media.images import fit_frame
-from ..sprites.vocabulary import MOTIONS, SCENES
-from ..sprites.world import SpriteWorld, Take, is_held_out, opening_take
+from ..sprites.takes import sprite_takes  # noqa: F401 (the benchmarks and the starter's test import it from here)
+from .metrics import Metric
+
+
+@dataclass(frozen=True)
+class Suite:
+    """What a checkpoint is asked to draw, and what it is measured against."""
+
+    prompts: list[str]
+    frames: int = 28
+    references: Callable[[], Iterable[Clip]] = tuple
+    is_rendered: bool = False
+    """The references come from a program. They are then compressed as the drawn videos are, so that both pay alike."""
+    judge: Callable[[int, Clip], dict[str, float]] | None = None
+    """More scores, from a prompt's number and its video."""
+    judge_metrics: Mapping[str, Metric] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """How many videos a benchmark draws, and how long."""
+
     frames: int = 28
     videos: int | None = None
     """Prompts are taken in turn until there are this many. By default, each once."""
@@ -33,19 +47,3 @@ PROTOCOLS = {
     "ucf-101-fvd": Protocol(16, 2048, 101),
     "ucf-101-is": Protocol(16, 2020, 101),
 }
-
-
-def sprite_takes(world: SpriteWorld, count: int) -> Iterator[Take]:
-    """Every second one is a combination that training never showed, for as long as those last."""
-    rng = random.Random(0)
-    combinations = list(product(world.tiles, MOTIONS, SCENES))
-    rng.shuffle(combinations)
-    unseen, seen = ([triple for triple in combinations if is_held_out(*triple) == side] for side in (True, False))
-    mixed = [triple for pair in zip(unseen, seen, strict=False) for triple in pair] + seen[len(unseen) :]
-    return (opening_take(*triple) for triple in islice(cycle(mixed), count))
-
-
-def rendered_clip(world: SpriteWorld, take: Take, frames: int, size: tuple[int, int]) -> Clip:
-    """What a perfect model would draw for `take`."""
-    caption = take.caption()
-    return Clip(caption, caption, "", lambda fps: (fit_frame(world.render(take, n), size) for n in range(frames)))

@@ -1,4 +1,4 @@
-"""Scores one video at a time, keeps each result on disk, and sums them up."""
+"""Scores one video at a time, and keeps each result on disk."""
 
 import hashlib
 import json
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image
@@ -19,23 +18,18 @@ from ..engine.frames import stack_frames
 from ..media.files import replacing
 from ..media.images import fit_frame
 from . import pixels
-from .networks import CLIP_FRAMES, Networks
-from .statistics import InceptionScore, Moments, frechet_distance
+from .networks import BLOCK_FRAMES, Networks
 
 SCORES_FORMAT = 1
 _DINO_EVERY = 4  # Lands on key, coarse and fine frames in turn.
+_SIGLIP_EVERY = 8  # So does this, at half the cost.
 _LARGEST_SIDE = 256
-# metric: (network, the features that it compares with the reference's)
-_DISTANCES = {
-    "fvd": ("i3d", "first_block"),
-    "block_fvd_16": ("i3d", "blocks"),
-    "dino_frame_distance": ("dino", "frames"),
-    "dino_change_distance": ("dino", "changes"),
-}
 
 
 @dataclass
 class Scored:
+    """One video's own scores, and its features for the metrics that compare sets of videos."""
+
     scores: dict[str, float]
     features: dict[str, torch.Tensor]
 
@@ -47,7 +41,7 @@ def as_video(frames: Iterable[Image.Image]) -> torch.Tensor:
 def score_video(frames: Iterable[Image.Image], caption: str, networks: Networks) -> Scored:
     """Reads 16 frames at a time, so any length fits."""
     sums, features = defaultdict[str, list[tuple[float, int]]](list), defaultdict[str, list[torch.Tensor]](list)
-    loaded, first, recent = networks.loaded, None, None
+    first, recent = None, None
     for block in _blocks(iter(frames)):
         first = block if first is None else first
         joined = block if recent is None else torch.cat([recent, block])
@@ -56,44 +50,60 @@ def score_video(frames: Iterable[Image.Image], caption: str, networks: Networks)
         for name, metric, reach in (("motion", pixels.motion, 1), ("flicker", pixels.flicker, 2)):
             if len(stretch := joined[max(behind - reach, 0) :]) > reach:
                 sums[name].append((metric(stretch), len(stretch) - reach))
-        recent = joined[-CLIP_FRAMES:]
-        if "dino" in loaded:
-            features["frames"].append(loaded["dino"].tokens(block[::_DINO_EVERY])[:, 0])
-        if "clip" in loaded:
-            sums["clipsim"].append((loaded["clip"].similarity(block, caption).mean().item(), len(block)))
-        if "i3d" in loaded and len(block) == CLIP_FRAMES:
-            features["blocks"].append(loaded["i3d"](block))
+        recent = joined[-BLOCK_FRAMES:]
+        if networks.dino:
+            features["frames"].append(networks.dino.tokens(block[::_DINO_EVERY])[:, 0])
+        if networks.siglip and caption:
+            features["looks"].append(networks.siglip.embed_frames(block[::_SIGLIP_EVERY]))
+        if networks.clip and caption:
+            sums["clipsim"].append((networks.clip.similarity(block, caption).mean().item(), len(block)))
+        if networks.i3d and len(block) == BLOCK_FRAMES:
+            features["blocks"].append(networks.i3d(block))
     assert first is not None and recent is not None
     scores = {name: sum(value * n for value, n in parts) / sum(n for _, n in parts) for name, parts in sums.items()}
     scores["drift"] = pixels.colour_drift(first, recent)
     joined_features = {name: torch.cat(parts) for name, parts in features.items()}
-    if len(seen := joined_features.get("frames", ())) > 1:
-        joined_features["changes"] = torch.diff(seen, dim=0)  # type: ignore[arg-type]
-        scores["subject_consistency"] = torch.cosine_similarity(seen[:1], seen[1:]).mean().item()  # type: ignore[arg-type]
-    if "blocks" in joined_features:
-        joined_features["first_block"] = joined_features["blocks"][:1].clone()
-    if "c3d" in loaded and len(first) == CLIP_FRAMES:
-        joined_features["classes"] = loaded["c3d"](first)
+    if (seen := joined_features.get("frames")) is not None and len(seen) > 1:
+        joined_features["changes"] = seen.diff(dim=0)
+        scores["subject_consistency"] = torch.cosine_similarity(seen[:1], seen[1:]).mean().item()
+    if networks.siglip and caption:
+        look, text = joined_features.pop("looks").mean(0, keepdim=True), networks.siglip.embed_caption(caption)
+        joined_features |= {"look": look, "caption": text}
+        scores["siglip_similarity"] = (look @ text.T).item()
+    if networks.c3d and len(first) == BLOCK_FRAMES:
+        joined_features["classes"] = networks.c3d(first)
     return Scored(scores, joined_features)
 
 
 def _blocks(frames: Iterator[Image.Image]) -> Iterator[torch.Tensor]:
     size = None
-    while block := list(islice(frames, CLIP_FRAMES)):
+    while block := list(islice(frames, BLOCK_FRAMES)):
         scale = min(1, _LARGEST_SIDE / min(block[0].size))
         size = size or (round(block[0].width * scale), round(block[0].height * scale))
         yield as_video(fit_frame(frame, size) for frame in block)
 
 
-def score_clip(clip: Clip, networks: Networks, folder: Path, fps: float | None, limit: int | None) -> Scored:
-    """Its first `limit` frames. The result is kept in `folder`, and reused while nothing that it depends on changes."""
-    facts = (SCORES_FORMAT, clip.identity, clip.caption, networks.sources, fps, limit)
+@dataclass(frozen=True)
+class View:
+    """How every video of an evaluation is read, so that their scores compare. `None` leaves each as it is."""
+
+    fps: float | None = None
+    frames: int | None = None
+    size: tuple[int, int] | None = None
+
+    def read(self, clip: Clip) -> Iterator[Image.Image]:
+        frames = islice(clip.read(self.fps), self.frames)
+        return (fit_frame(frame, self.size) if self.size else frame for frame in frames)
+
+
+def score_clip(clip: Clip, view: View, networks: Networks, folder: Path) -> Scored:
+    """The result is kept in `folder`, and reused while nothing that it depends on changes."""
+    facts = (SCORES_FORMAT, clip.identity, clip.caption, networks.sources, networks.identities, view)
     path = folder / f"{hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]}.safetensors"
     if path.exists():
         with safe_open(path, "pt") as file:
             return Scored(json.loads(file.metadata()["scores"]), {key: file.get_tensor(key) for key in file.keys()})  # noqa: SIM118
-    scored = score_video(islice(clip.read(fps), limit), clip.caption, networks)
-    folder.mkdir(parents=True, exist_ok=True)
+    scored = score_video(view.read(clip), clip.caption, networks)
     with replacing(path) as draft:
         save_file(
             {key: rows.contiguous() for key, rows in scored.features.items()},
@@ -101,37 +111,3 @@ def score_clip(clip: Clip, networks: Networks, folder: Path, fps: float | None, 
             {"scores": json.dumps(scored.scores)},
         )
     return scored
-
-
-class Totals:
-    """Running sums over a set of videos."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._means: dict[str, Moments] = defaultdict(Moments)
-        self._features: dict[str, Moments] = defaultdict(Moments)
-        self._inception = InceptionScore()
-
-    def add(self, scored: Scored) -> None:
-        self.count += 1
-        for name, value in scored.scores.items():
-            self._means[name].add(torch.tensor([[value]], dtype=torch.float64))
-        for name, rows in scored.features.items():
-            (self._inception if name == "classes" else self._features[name]).add(rows)
-
-    def summary(self, networks: Networks, reference: "Totals | None" = None) -> tuple[dict[str, Any], dict[str, str]]:
-        """The scores, and the reason for each metric that was not run."""
-        scores = {name: moments.mean.item() for name, moments in self._means.items()}
-        if self._inception.count:
-            scores["inception_score"] = self._inception.value
-        for metric, (_, name) in _DISTANCES.items():
-            if reference and min(self._features[name].count, reference._features[name].count) > 1:
-                scores[metric] = frechet_distance(self._features[name], reference._features[name])
-        owners = {"clipsim": "clip", "subject_consistency": "dino", "inception_score": "c3d"}
-        owners |= {metric: network for metric, (network, _) in _DISTANCES.items()}
-
-        def reason(metric: str) -> str:
-            lacking = "there are no --reference videos" if metric in _DISTANCES and not reference else None
-            return networks.missing.get(owners[metric]) or lacking or "the videos are too few or too short"
-
-        return scores, {metric: reason(metric) for metric in owners if metric not in scores}
