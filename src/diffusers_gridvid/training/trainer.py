@@ -1,10 +1,11 @@
 """The training loop that every stage shares."""
 
 import math
+import os
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 from accelerate.utils import send_to_device
+from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
 from .config import Budget, TrainConfig
@@ -21,6 +23,7 @@ from .state import State
 Batch = dict[str, Any]
 _WARMUP_STEPS = 100
 _LOG_EVERY = 20
+_MOST_WORKERS = 8
 
 
 class Task(torch.nn.Module):
@@ -106,7 +109,7 @@ class Trainer:
         total = torch.zeros((), device=accelerator.device)
         for batch in batches:
             with nullcontext() if batch is batches[-1] else accelerator.no_sync(self.model):
-                loss = self.model(**send_to_device(batch, accelerator.device)) / len(batches)
+                loss = self.model(**send_to_device(batch, accelerator.device, non_blocking=True)) / len(batches)
                 accelerator.backward(loss)
             total += loss.detach()
         norm = accelerator.clip_grad_norm_(self.weights.values(), 1.0)
@@ -123,21 +126,20 @@ class Trainer:
         self.optimizer.zero_grad()
         self.step += 1
         decay = min(self.config.ema_decay, self.step / (self.step + 30))  # Forget the starting weights quickly.
-        for name, average in self.average.items():
-            average.lerp_(self.weights[name].detach(), 1 - decay)
+        if self.average:
+            with torch.no_grad():
+                torch._foreach_lerp_(list(self.average.values()), list(self.weights.values()), 1 - decay)
         return mean
 
     def _load(self) -> Iterator[list[Batch]]:
         """Each remaining step's batches."""
         steps = range(self.step, self.stage.steps)
-        if self.accelerator.device.type == "cpu":  # A second thread would only take cores from the networks.
-            yield from map(self.draw, steps)
-            return
-        with ThreadPoolExecutor(1) as loader:
-            coming = loader.submit(self.draw, self.step)
-            for step in steps:
-                batches, coming = coming.result(), loader.submit(self.draw, step + 1)
-                yield batches
+        if self.accelerator.device.type != "cuda" or sys.platform != "linux":
+            return map(self.draw, steps)
+        # Forked workers keep a GPU fed, and share the task's index of shots without pickling it.
+        workers = min(_MOST_WORKERS, max(len(os.sched_getaffinity(0)) // self.accelerator.num_processes - 1, 1))
+        options = {"num_workers": workers, "multiprocessing_context": "fork", "pin_memory": True}
+        return iter(DataLoader(steps, batch_size=None, collate_fn=self.draw, **options))  # type: ignore[arg-type]
 
     def _state(self) -> State:
         slots = self.optimizer.state_dict()["state"]
