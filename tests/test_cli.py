@@ -70,10 +70,10 @@ def test_ctrl_c_leaves_a_playable_video(checkpoint, tmp_path):
         cwd=tmp_path,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
-        while not (tmp_path / "long.mp4").exists() and process.poll() is None:
+        while not (tmp_path / "long-partial.mp4").exists() and process.poll() is None:
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
-    assert process.returncode == 130 and frames(tmp_path / "long.mp4")
+    assert process.returncode == 130 and frames(tmp_path / "long-partial.mp4")
 
 
 def test_inputs_go_in_and_are_never_overwritten(generate, gridvid, checkpoint):

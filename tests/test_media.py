@@ -59,13 +59,14 @@ def interrupted():
 @pytest.mark.parametrize("name", ["a.mp4", "a.webm", "a.gif", "a.webp", "frames"])
 def test_an_interruption_loses_nothing(name, tmp_path):
     path = tmp_path / name
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match=r"finished frames are in .*-partial"):
         write_video(interrupted(), path)
+    write_video(moving_square(3, (128, 32)), path)
     with pytest.raises(FileExistsError):
         write_video(moving_square(2), path)
     with pytest.raises(KeyboardInterrupt):
         write_video(interrupted(), path, overwrite=True)
-    assert [len(list(read_video(file))) for file in tmp_path.iterdir()] == [5, 5]
+    assert sorted(len(list(read_video(file))) for file in tmp_path.iterdir()) == [3, 5, 5]
     assert len(list(read_video(write_video(moving_square(2, (128, 32)), path, overwrite=True)))) == 2
 
 

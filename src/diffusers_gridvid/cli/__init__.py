@@ -1,10 +1,12 @@
 """The `gridvid` command. Each command's module imports the heavy libraries only once its arguments are good."""
 
 import argparse
+import errno
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NoReturn
 
 from .. import __version__
@@ -36,20 +38,47 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a half-written video is closed properly.
+    _stop_gently()
     try:
-        args.run(args)
+        with ExitStack() as args.until_exit:  # Holds the names that the command claims.
+            args.run(args)
     except KeyboardInterrupt:
         return _fail("stopped.", 130)
     except ModuleNotFoundError as error:
         if not (extra := _EXTRAS.get(error.name or "")):
             raise
         return _fail(f'{error.name} is missing. In the project\'s folder, run: pip install ".[{extra}]"')
-    except (ValueError, OSError, FloatingPointError) as error:
+    except Exception as error:
         if os.environ.get("GRIDVID_TRACEBACK"):
+            raise
+        if full := _full_disk(error):
+            return _fail(f"the disk is full ({full.lower()}). Free some space, and run the same command again.")
+        if not isinstance(error, ValueError | OSError | FloatingPointError):
             raise
         return _fail(" ".join(str(error).split()))
     return 0
+
+
+def _stop_gently() -> None:
+    """Treat `kill` and a closed terminal like Ctrl-C, so that files are closed. Under `nohup` nothing stops."""
+    for name in ("SIGTERM", "SIGHUP"):
+        if (stop := getattr(signal, name, None)) and signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, _interrupt_once)
+
+
+def _interrupt_once(stop: int, frame: object) -> NoReturn:
+    signal.signal(stop, lambda *_: None)  # A terminal and its shell each send one, and the second would cut in.
+    raise KeyboardInterrupt
+
+
+def _full_disk(error: BaseException | None) -> str | None:
+    """The system's words for it, if that is what lies behind `error`. safetensors and torch keep only the words."""
+    while error:
+        for words in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            if words in str(error):
+                return words
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _fail(message: str, status: int = 1) -> int:

@@ -105,9 +105,9 @@ def _stream(args: argparse.Namespace, pipe: Any, options: dict[str, Any], prompt
 
 
 def _run_preview(args: argparse.Namespace, inputs: list[Path | None]) -> None:
-    from ..media.write import check_free, free_name
+    from ..media.write import check_free
 
-    output = args.output or free_name(Path(f"{shared.slug(args.prompt)}.png"))
+    output = args.output or shared.free_name(args, f"{shared.slug(args.prompt)}.png")
     if output.suffix.lower() != ".png":
         raise ValueError("--preview writes a .png file.")
     shared.check_not_input(output, inputs)

@@ -6,6 +6,8 @@ import math
 import re
 import secrets
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from fractions import Fraction
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -131,12 +133,21 @@ def slug(text: str) -> str:
 
 def choose_output(args: argparse.Namespace, title: str, inputs: Iterable[Path | None]) -> Path:
     """The file to write, checked before any work starts."""
-    from ..media.write import check_destination, free_name
+    from ..media.write import check_destination
 
-    output = args.output or free_name(Path(f"{slug(title)}.mp4"))
+    output = args.output or free_name(args, f"{slug(title)}.mp4")
     check_not_input(output, inputs)
     check_destination(output, args.fps, args.overwrite)
     return output
+
+
+def free_name(args: argparse.Namespace, name: str) -> Path:
+    """A name like `name` in the working directory, which no other command can take until this one ends."""
+    from ..media.files import claim_free_name
+    from ..media.write import check_free
+
+    check_free(Path(name), overwrite=True)
+    return args.until_exit.enter_context(claim_free_name(Path(name)))
 
 
 def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
@@ -145,12 +156,21 @@ def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
             raise ValueError(f"{output} is, or holds, the input {source}, and an input is never overwritten.")
 
 
-def save(frames: Iterable[Any], output: Path, fps: float, overwrite: bool) -> None:
+def save(
+    frames: Iterable[Any],
+    output: Path,
+    fps: float | Fraction,
+    overwrite: bool,
+    sound: Path | None = None,
+    stretch: float = 1,
+) -> None:
     from ..media.write import write_video
 
     try:
-        print(write_video(frames, output, fps, overwrite), flush=True)
+        written = write_video(frames, output, fps, overwrite, sound=sound, stretch=stretch)
     except BaseException as error:
-        for note in getattr(error, "__notes__", ()):
-            print(note)
+        with suppress(OSError):  # The terminal may be gone.
+            for note in getattr(error, "__notes__", ()):
+                print(note, flush=True)
         raise
+    print(written, flush=True)

@@ -1,43 +1,43 @@
-"""Writing frames as they come, so that memory stays flat and an interrupted video still plays."""
+"""Writing a video as its frames come, in flat memory.
 
+It grows under the name `NAME-partial`, which plays whatever stops it, and gets its own name only once it is whole.
+"""
+
+import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
+from .encode import VIDEO_FORMATS, encode_frames, finish_video
+from .files import claim, claim_free_name, replacing
 from .images import to_pil
-from .read import check_fps
+from .read import check_fps, read_video
+from .sound import SOUND_FORMATS, Sound
 
-# suffix: (encoder, its options, the container's options)
-_FORMATS: dict[str, tuple[str, dict[str, str], dict[str, str]]] = {
-    ".mp4": ("libx264", {"crf": "16", "preset": "veryfast"}, {"movflags": "+faststart"}),
-    ".webm": ("libvpx-vp9", {"crf": "20", "b": "0", "cpu-used": "5"}, {}),
-    ".gif": ("gif", {"global_palette": "0"}, {}),
-    ".webp": ("libwebp_anim", {"quality": "90"}, {"loop": "0"}),
-}
-_BT709, _LIMITED_RANGE = 1, 1
-_MAX_GIF_FPS = 50  # Browsers slow down any delay under 20 ms.
+_FRAME_TAG = "diffusers-gridvid frame"  # Each PNG records its own name under this, which tells it from a user's.
 
 
-def check_destination(path: Path, fps: float | None = None, overwrite: bool = False) -> None:
+def check_destination(path: Path, fps: float | Fraction | None = None, overwrite: bool = False) -> None:
     """Raise now whatever would stop `write_video` later."""
-    if path.suffix and path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"Cannot write {path}: use {', '.join(_FORMATS)}, or no suffix for a folder of PNGs.")
+    form = VIDEO_FORMATS.get(path.suffix.lower())
+    if path.suffix and not form:
+        raise ValueError(f"Cannot write {path}: use {', '.join(VIDEO_FORMATS)}, or no suffix for a folder of PNGs.")
     if fps is not None:
         check_fps(fps)
-        if path.suffix.lower() == ".gif" and fps > _MAX_GIF_FPS:
-            raise ValueError(f"A GIF plays at most {_MAX_GIF_FPS} fps. Use .mp4 or .webp for {fps:g}.")
+        if form and fps > form.max_fps:
+            raise ValueError(f"A {path.suffix} plays at most {form.max_fps} fps. Use .mp4 or .webm for {float(fps):g}.")
     if path.exists() and path.is_dir() == bool(path.suffix):
         raise FileExistsError(f"Cannot write {path}: a {'folder' if path.suffix else 'file'} has that name.")
-    if path.is_dir() and any(file.suffix != ".png" or not file.stem.isdigit() for file in path.iterdir()):
-        raise FileExistsError(f"Cannot write frames into {path}: it holds other files.")
+    if stranger := next((file for file in _visible_files(path) if not _is_our_frame(file)), None):
+        raise FileExistsError(f"Cannot write frames into {path}: it holds other files, such as {stranger.name}.")
     check_free(path, overwrite)
 
 
@@ -51,101 +51,111 @@ def check_free(path: Path, overwrite: bool = False) -> None:
         raise OSError(f"Cannot write {path}: {error.strerror.lower() if error.strerror else error}.") from error
 
 
-def write_video(frames: Iterable[Any], path: str | os.PathLike[str], fps: float = 12, overwrite: bool = False) -> Path:
+def write_video(
+    frames: Iterable[Any],
+    path: str | os.PathLike[str],
+    fps: float | Fraction = 12,
+    overwrite: bool = False,
+    *,
+    sound: str | os.PathLike[str] | None = None,
+    stretch: float = 1,
+) -> Path:
     """Write `frames` to an mp4, webm, gif or webp file, or, if `path` has no suffix, to a folder of PNGs.
 
-    If `frames` raises, those before it stay playable. A video being replaced is kept until the new one is whole.
+    `path` appears, or is replaced, only once the video is whole. If anything fails, the frames so far are in
+    `NAME-partial` beside it, and a note on the exception says so.
+
+    Args:
+        sound: A file whose sound goes under the frames, from its own first frame on. It may have none.
+        stretch: How many times longer the sound becomes, at the same pitch. From 1 to 16.
     """
     path = Path(path)
     check_destination(path, fps, overwrite)
-    images = map(to_pil, frames)
-    if (first := next(images, None)) is None:
-        raise ValueError("There are no frames to write.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    target = free_name(path.with_stem(f"{path.stem}-partial")) if _is_taken(path) else path
-    same_size = (_check_size(image, first.size) for image in chain([first], images))
-    try:
-        if path.suffix:
-            _encode(same_size, target, first.size, fps)
-        else:
-            _write_stills(same_size, target)
-    except BaseException as error:
-        error.add_note(f"The finished frames are in {target}")
-        raise
-    if target != path:
-        if path.is_dir():
-            shutil.rmtree(path)
-        target.replace(path)
+    track = None if sound is None else Sound.find(Path(sound), stretch)
+    if track and path.suffix.lower() not in SOUND_FORMATS:
+        logging.getLogger(__name__).warning(f"{path} cannot hold sound. Use .mp4 or .webm to keep it.")
+        track = None
+    images = _OneSize(frames)
+    target = path if path.name else path.resolve()
+    with claim(target), claim_free_name(target.with_stem(f"{target.stem}-partial")) as partial:
+        rate = Fraction(fps).limit_denominator(1001)
+        try:
+            if path.suffix:
+                encode_frames(images, partial, images.size, rate)
+            else:
+                _write_stills(images, partial)
+            check_destination(path, fps, overwrite)  # Again, since another program may have written there by now.
+            _put_in_place(partial, target, track, float(images.count / rate))
+        except BaseException as error:
+            if _plays(partial):
+                error.add_note(f"The finished frames are in {partial}")
+            else:
+                shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+            raise
     return path
 
 
-def free_name(path: Path) -> Path:
-    """`path`, or the first of `name-2`, `name-3` and so on that does not exist."""
-    candidate, number = path, 1
-    while candidate.exists():
-        number += 1
-        candidate = path.with_stem(f"{path.stem}-{number}")
-    return candidate
+class _OneSize(Iterator[Image.Image]):
+    """Frames as images, counted. The first is read at once, so that a video that cannot start leaves no file."""
+
+    def __init__(self, frames: Iterable[Any]) -> None:
+        images = map(to_pil, frames)
+        if (first := next(images, None)) is None:
+            raise ValueError("There are no frames to write.")
+        self._images, self.size, self.count = chain([first], images), first.size, 0
+
+    def __next__(self) -> Image.Image:
+        image = next(self._images)
+        if image.size != self.size:
+            raise ValueError(f"Frames must all be one size, but {image.size} follows {self.size}.")
+        self.count += 1
+        return image
+
+
+def _put_in_place(partial: Path, path: Path, sound: Sound | None, length: float) -> None:
+    if path.suffix.lower() in SOUND_FORMATS:
+        with replacing(path) as draft:
+            finish_video(partial, draft, sound, length)
+        partial.unlink()
+    elif path.is_dir():  # The folder itself stays: it may be a link, a mount or the working directory.
+        for old in _visible_files(path):
+            old.unlink()
+        for new in _visible_files(partial):
+            shutil.move(new, path)
+        shutil.rmtree(partial)
+    else:
+        partial.replace(path)
+
+
+def _plays(path: Path) -> bool:
+    try:
+        return next(read_video(path), None) is not None
+    except ValueError:
+        return False
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    return list(folder.glob("[!.]*"))
 
 
 def _is_taken(path: Path) -> bool:
-    return any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
+    return bool(_visible_files(path)) if path.is_dir() else path.exists() and path.stat().st_size > 0
 
 
-def _check_size(image: Image.Image, size: tuple[int, int]) -> Image.Image:
-    if image.size != size:
-        raise ValueError(f"Frames must all be one size, but {image.size} follows {size}.")
-    return image
+def _is_our_frame(file: Path) -> bool:
+    with suppress(OSError, Image.DecompressionBombError), Image.open(file) as image:
+        return image.info.get(_FRAME_TAG) == file.name
+    return False
 
 
 def _write_stills(images: Iterator[Image.Image], folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for number, image in enumerate(images):
-        image.save(folder / f"{number:06d}.png")
-
-
-def _encode(images: Iterator[Image.Image], path: Path, size: tuple[int, int], fps: float) -> None:
-    import av
-    from av.video.reformatter import VideoReformatter
-
-    encoder, options, container_options = _FORMATS[path.suffix.lower()]
-    rate = Fraction(fps).limit_denominator(1001)
-    with av.open(str(path.absolute()), "w", options=container_options) as container:
-        stream: Any = container.add_stream(encoder, rate, options)
-        stream.width, stream.height = size
-        # H.264 cannot halve the chroma of an odd size, and keeping the size matters more than playing everywhere.
-        odd = encoder == "libx264" and (size[0] % 2 or size[1] % 2)
-        stream.pix_fmt = {"gif": "pal8", "libwebp_anim": "bgra"}.get(encoder, "yuv444p" if odd else "yuv420p")
-        colours = {}
-        if stream.pix_fmt.startswith("yuv"):  # Converted and tagged, or browsers guess and the colours shift.
-            context = stream.codec_context
-            context.colorspace = context.color_primaries = context.color_trc = _BT709
-            context.color_range = _LIMITED_RANGE
-            colours = {"dst_colorspace": "itu709", "dst_color_range": _LIMITED_RANGE}
-        reformatter = VideoReformatter()
-
-        def mux(frame: Any) -> None:
-            for packet in stream.encode(frame):
-                packet.duration = packet.duration or 1  # Or the last frame of a GIF is never shown.
-                container.mux(packet)
-
-        try:
-            for number, image in enumerate(images):
-                if encoder == "gif":
-                    frame = av.VideoFrame.from_ndarray(_palettise(image), format="pal8")
-                else:
-                    rgb = av.VideoFrame.from_ndarray(np.asarray(image), format="rgb24")
-                    frame = reformatter.reformat(rgb, format=stream.pix_fmt, **colours)  # type: ignore[arg-type]
-                frame.pts, frame.time_base = number, 1 / rate
-                mux(frame)
-        finally:
-            mux(None)
-
-
-def _palettise(image: Image.Image) -> Any:
-    """Indices, and a palette of the frame's own in ARGB."""
-    indexed = image.quantize(256)
-    palette = np.full((256, 4), 255, np.uint8)
-    colours = np.array(indexed.getpalette(), np.uint8).reshape(-1, 3)
-    palette[: len(colours), 1:] = colours
-    return np.asarray(indexed), palette
+    folder.mkdir()
+    draft = folder / ".next.png"
+    try:
+        for number, image in enumerate(images):
+            name, tags = f"{number:06d}.png", PngImagePlugin.PngInfo()
+            tags.add_text(_FRAME_TAG, name)
+            image.save(draft, pnginfo=tags, compress_level=3)
+            draft.replace(folder / name)
+    finally:
+        draft.unlink(missing_ok=True)
