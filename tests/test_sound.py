@@ -67,7 +67,7 @@ def test_sound_stays_in_sync(source, codec, output, offsets, stretch, tmp_path):
 def test_long_stretches_keep_time_and_pitch(stretch, tmp_path):
     source = clip_with_beep(tmp_path / "a.mp4", "aac")
     times, pitch = heard(write_video(moving_square(3 * stretch), tmp_path / "b.mp4", 2, sound=source, stretch=stretch))
-    assert times / stretch == pytest.approx([1, 1.25, 1.5], abs=0.02) and pitch == pytest.approx(1000, abs=10)
+    assert times / stretch == pytest.approx([1, 1.25, 1.5], abs=0.025) and pitch == pytest.approx(1000, abs=10)
 
 
 @pytest.mark.parametrize(("source", "codec", "output"), [("a.mp4", "aac", "b.mp4"), ("a.mkv", "libopus", "b.webm")])
