@@ -1,16 +1,20 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
 import pytest
 from miniatures import grid_pipeline, moving_square, same, stock_pipeline
 from PIL import Image
+from test_files import file_size_limit
 
 from diffusers_gridvid import read_video, write_video
+from diffusers_gridvid.media.files import claim
 
 
 @pytest.fixture
@@ -63,16 +67,16 @@ def test_help_and_mistakes_never_import_torch(python):
     )
 
 
-def test_ctrl_c_leaves_a_playable_video(checkpoint, tmp_path):
+def test_a_closed_terminal_leaves_a_playable_video(checkpoint, tmp_path):
     arguments = ["generate", "a cat", "--model", checkpoint, "--frames", "100000", "-o", "long.mp4"]
     with subprocess.Popen(
         [sys.executable, "-m", "diffusers_gridvid.cli", *arguments],
         cwd=tmp_path,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
         while not (tmp_path / "long-partial.mp4").exists() and process.poll() is None:
             time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGHUP)
     assert process.returncode == 130 and frames(tmp_path / "long-partial.mp4")
 
 
@@ -122,6 +126,79 @@ def test_a_file_of_prompts_skips_finished_videos(generate, tmp_path):
     next(tmp_path.glob("out/a-dog-*.mp4")).unlink()
     assert "1 of 3" in generate(*arguments)
     assert sorted(file.read_text() for file in tmp_path.glob("out/*.txt")) == ["../a dog", "a cat", "a cat"]
+
+
+def test_a_file_of_prompts_never_takes_other_settings_for_its_own(generate, checkpoint, tmp_path):
+    (tmp_path / "prompts.txt").write_text("a cat")
+    moving_square(1)[0].save("first.png")
+    arguments = "--prompts", "prompts.txt", "--image", "first.png", "--frames", 1, "-o", "out"
+    generate(*arguments)
+    assert "another --frames, --seed." in generate(*arguments, "--frames", 2, "--seed", 0, fails=True)
+    shutil.copytree(checkpoint, "copy")
+    assert "0 of 1" in generate(*arguments, "--model", "copy", "--device", "cpu")
+    with open("copy/scheduler/scheduler_config.json", "a") as config:  # noqa: PTH123
+        config.write(" ")
+    moving_square(1, colour="red")[0].save("first.png")
+    assert "another --image, --model." in generate(*arguments, "--model", "copy", fails=True)
+    generate(*arguments, "--overwrite")
+    assert "0 of 1" in generate(*arguments)
+
+
+def test_a_file_of_prompts_replaces_only_its_own_videos(generate, tmp_path):
+    (tmp_path / "prompts.txt").write_text("a cat")
+    arguments = "--prompts", "prompts.txt", "--frames", 2, "-o", "out", "--overwrite"
+    video = tmp_path / generate(*arguments).split()[-1]
+    assert "never overwritten" in generate(*arguments, "--continue-from", video, fails=True)
+    write_video(moving_square(3), video, overwrite=True)  # As 0.2.0 left it: with a caption, and no record.
+    assert "does not record" in generate(*arguments[:-1], fails=True)
+    generate(*arguments)
+    video.with_suffix(".txt").write_text("my cat")
+    generate(*arguments)
+    assert video.with_suffix(".txt").read_text() == "my cat"
+    write_video(moving_square(3), video, overwrite=True)
+    assert "not drawn by this command" in generate(*arguments, fails=True) and len(frames(video)) == 3
+
+
+def test_launched_processes_share_the_prompts_out(generate, tmp_path, monkeypatch):
+    (tmp_path / "prompts.txt").write_text("a cat\na dog\na cat")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, total in (("1", 1), ("0", 3)):
+        monkeypatch.setenv("RANK", rank)
+        generate("--prompts", "prompts.txt", "--frames", 1, "-o", "out")
+        assert len(list(tmp_path.glob("out/*.mp4"))) == total
+
+
+def test_what_another_run_is_drawing_is_left_to_it(generate, tmp_path):
+    (tmp_path / "prompts.txt").write_text("a cat\na dog")
+    arguments = "--prompts", "prompts.txt", "--frames", 1
+    generate(*arguments, "-o", "theirs")
+    cat, claimed = next(tmp_path.glob("theirs/a-cat-*.mp4")), threading.Event()
+
+    def other_run():
+        with claim(tmp_path / "a-cat.mp4"), claim(tmp_path / "out" / cat.name) as path:
+            claimed.set()
+            while not list(tmp_path.glob("out/a-dog-*.mp4")):
+                time.sleep(0.02)
+            cat.rename(path)
+
+    threading.Thread(target=other_run, daemon=True).start()
+    claimed.wait()
+    assert generate("a cat", "--frames", 1).endswith("a-cat-2.mp4\n")
+    printed = generate(*arguments, "-o", "out")
+    assert "a-dog" in printed and "a-cat" not in printed and len(list(tmp_path.glob("out/*.mp4"))) == 2
+
+
+def test_one_line_says_what_is_cropped_or_shrunk(generate):
+    write_video(moving_square(30, (128, 64)), "wide.mp4")
+    moving_square(1, (16, 16))[0].save("small.png")
+    printed = generate("a cat", "--continue-from", "wide.mp4", "--last-image", "small.png", "--frames", 34)
+    assert printed.splitlines()[:-2] == ["wide.mp4 is 128x64, and is shrunk and cropped to its centre to fit 32x32."]
+
+
+def test_a_full_disk_is_one_line(generate):
+    with file_size_limit(3000):
+        assert "the disk is full" in generate("a cat", "--frames", 10, fails=True)
+    assert generate("a cat", "--frames", 10).endswith("a-cat.mp4\n")
 
 
 def test_a_stock_checkpoint_says_what_it_gives(gridvid, stock_folder):

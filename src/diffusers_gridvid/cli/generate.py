@@ -1,12 +1,11 @@
 """Turn a prompt, or a file of prompts, into video."""
 
 import argparse
-import hashlib
-from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import shared
+from . import batch, shared
 from .shared import COUNT, existing, number
 
 _FRAMES, _MORE_FRAMES = 28, 36
@@ -58,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
         )
     inputs = [args.image, args.last_image, args.continue_from, args.key_grid, args.ip_adapter_image, args.control]
     if args.prompts:
-        _run_prompts(args)
+        batch.draw_all(args, inputs, partial(_start_batch, args))
     elif args.preview:
         _run_preview(args, inputs)
     else:
@@ -75,7 +74,16 @@ def _prepare(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     options: dict[str, Any] = {name: read_image(getattr(args, name)) for name in names if getattr(args, name)}
     if args.control:
         options["control_images"] = list(read_video(args.control))
+    pictures = {getattr(args, name): options[name] for name in ("image", "last_image") if name in options}
+    if args.continue_from:
+        pictures[args.continue_from] = next(read_video(args.continue_from))
+    if args.control:
+        pictures[args.control] = options["control_images"][0]
     pipe = shared.load(args)
+    for path, picture in pictures.items():
+        shared.say_fit(path, picture.size, pipe.grid_config.size)
+    if args.key_grid:
+        shared.say_fit(args.key_grid, options["key_grid"].size, pipe.grid_config.layout.canvas[::-1])
 
     from ..loading import attach_add_ons
 
@@ -105,6 +113,7 @@ def _stream(args: argparse.Namespace, pipe: Any, options: dict[str, Any], prompt
 
 
 def _run_preview(args: argparse.Namespace, inputs: list[Path | None]) -> None:
+    from ..media.files import replacing
     from ..media.write import check_free
 
     output = args.output or shared.free_name(args, f"{shared.slug(args.prompt)}.png")
@@ -113,34 +122,15 @@ def _run_preview(args: argparse.Namespace, inputs: list[Path | None]) -> None:
     shared.check_not_input(output, inputs)
     check_free(output, args.overwrite)
     pipe, options = _prepare(args)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    pipe.key_grid(args.prompt, **options, **shared.drawing_options(args)).images[0].save(output)
+    grid = pipe.key_grid(args.prompt, **options, **shared.drawing_options(args)).images[0]
+    with replacing(output) as draft:
+        check_free(output, args.overwrite)  # Again, since another command may have written it by now.
+        grid.save(draft)
     print(output)
 
 
-def _run_prompts(args: argparse.Namespace) -> None:
-    """A video's name comes from its prompt alone, and it gets that name only once whole. So a rerun can skip it."""
-    from ..data.tables import read_prompts
-    from ..media.write import check_free, write_video
-
-    folder, seen, jobs = args.output or Path(f"{args.prompts.stem}-videos"), Counter[str](), {}
-    if folder.is_file():
-        raise ValueError(f"With --prompts, -o names a folder, but {folder} is a file.")
-    for prompt in read_prompts(args.prompts):
-        seen[prompt] += 1
-        digest = hashlib.sha256(f"{seen[prompt]} {prompt}".encode()).hexdigest()[:8]
-        jobs[folder / f"{shared.slug(prompt)}-{digest}.mp4"] = prompt, seen[prompt] - 1
-    waiting = {output: job for output, job in jobs.items() if args.overwrite or not output.exists()}
-    print(f"{len(waiting)} of {len(jobs)} videos to draw in {folder}")
-    if not waiting:
-        return
-    check_free(next(iter(waiting)), overwrite=True)
+def _start_batch(args: argparse.Namespace, prompts: list[str]) -> batch.Draw:
     pipe, options = _prepare(args)
-    for prompt, _ in waiting.values():
+    for prompt in prompts:
         pipe.check_prompt(prompt)
-    for output, (prompt, repeat) in waiting.items():
-        draft = output.with_name(f".{output.name}")
-        draft.unlink(missing_ok=True)
-        write_video(_stream(args, pipe, options, prompt, repeat), draft, args.fps or pipe.grid_config.fps)
-        output.with_suffix(".txt").write_text(prompt, encoding="utf-8")  # As `evaluate` and `train` read captions.
-        print(draft.replace(output))
+    return lambda prompt, repeat: (_stream(args, pipe, options, prompt, repeat), args.fps or pipe.grid_config.fps)

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import math
+import os
 import re
 import secrets
 from collections.abc import Callable, Iterable
@@ -104,6 +105,8 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
 
     from ..loading import load_pipeline
 
+    if not args.device and "LOCAL_RANK" in os.environ and torch.accelerator.is_available():  # `accelerate launch`
+        torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]) % torch.accelerator.device_count())
     dtype = getattr(torch, args.dtype) if args.dtype else None
     pipe = load_pipeline(name, device=args.device, dtype=dtype, offload=args.offload)
     for lora in getattr(args, "lora", ()):
@@ -152,8 +155,18 @@ def free_name(args: argparse.Namespace, name: str) -> Path:
 
 def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
     for source in inputs:
-        if source and output.exists() and any(map(output.samefile, (source, *source.resolve().parents))):
-            raise ValueError(f"{output} is, or holds, the input {source}, and an input is never overwritten.")
+        if not source or not output.exists():
+            continue
+        if any(map(output.samefile, (source, *source.resolve().parents))) or source.samefile(output.parent):
+            raise ValueError(f"{output} would replace the input {source}, and an input is never overwritten.")
+
+
+def say_fit(name: Path, own_size: tuple[int, int], size: tuple[int, int]) -> None:
+    """One line, if a picture or a clip is cropped or shrunk to `size`."""
+    from ..media.images import describe_fit
+
+    if line := describe_fit(name, own_size, size):
+        print(line, flush=True)
 
 
 def save(

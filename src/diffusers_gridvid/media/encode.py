@@ -94,7 +94,7 @@ def encode_frames(images: Iterator[Image.Image], path: Path, size: tuple[int, in
                     os.truncate(path, whole_bytes)
 
 
-def finish_video(picture: Path, path: Path, sound: Sound | None, length: float) -> None:
+def finish_video(picture: Path, path: Path, sound: Sound | None, length: float, comment: str | None) -> None:
     """Copy `picture` into the usual form of its container, with its index first, and `sound` under it."""
     import av
 
@@ -103,6 +103,8 @@ def finish_video(picture: Path, path: Path, sound: Sound | None, length: float) 
     with ExitStack() as stack:
         source = stack.enter_context(av.open(str(picture.absolute())))
         output = stack.enter_context(av.open(str(path.absolute()), "w", container_options=options))
+        if comment:
+            output.metadata["comment"] = comment
         stream = output.add_stream_from_template(source.streams.video[0], opaque=True)
 
         def pictures() -> Iterator[Any]:

@@ -59,6 +59,7 @@ def write_video(
     *,
     sound: str | os.PathLike[str] | None = None,
     stretch: float = 1,
+    comment: str | None = None,
 ) -> Path:
     """Write `frames` to an mp4, webm, gif or webp file, or, if `path` has no suffix, to a folder of PNGs.
 
@@ -68,6 +69,7 @@ def write_video(
     Args:
         sound: A file whose sound goes under the frames, from its own first frame on. It may have none.
         stretch: How many times longer the sound becomes, at the same pitch. From 1 to 16.
+        comment: For the comment tag of an mp4 or a webm.
     """
     path = Path(path)
     check_destination(path, fps, overwrite)
@@ -85,7 +87,7 @@ def write_video(
             else:
                 _write_stills(images, partial)
             check_destination(path, fps, overwrite)  # Again, since another program may have written there by now.
-            _put_in_place(partial, target, track, float(images.count / rate))
+            _put_in_place(partial, target, track, float(images.count / rate), comment)
         except BaseException as error:
             if _plays(partial):
                 error.add_note(f"The finished frames are in {partial}")
@@ -112,10 +114,10 @@ class _OneSize(Iterator[Image.Image]):
         return image
 
 
-def _put_in_place(partial: Path, path: Path, sound: Sound | None, length: float) -> None:
+def _put_in_place(partial: Path, path: Path, sound: Sound | None, length: float, comment: str | None) -> None:
     if path.suffix.lower() in SOUND_FORMATS:
         with replacing(path) as draft:
-            finish_video(partial, draft, sound, length)
+            finish_video(partial, draft, sound, length, comment)
         partial.unlink()
     elif path.is_dir():  # The folder itself stays: it may be a link, a mount or the working directory.
         for old in _visible_files(path):
