@@ -51,6 +51,7 @@ def test_each_layout_gives_each_clip_its_own_caption(files, tmp_path):
         ({"a.csv": "id,name,label\n1,Fox,a fox\n"}, "needs a column of captions"),
         ({"a.csv": "file,short_caption,long_caption\n1,a,b\n"}, "short_caption, long_caption could be"),
         ({"videos.txt": "1.mp4\n2.mp4", "prompt.txt": "a fox"}, "lists 2 files, but prompt.txt has 1"),
+        ({"videos.txt": "1.mp4", "prompt.txt": "a fox", "captions.txt": "a hen"}, "several lists"),
         ({"2.mp4": ""}, r"\(2 found\).*--caption TEXT.*--captioner MODEL"),
     ],
 )

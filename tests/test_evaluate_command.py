@@ -117,7 +117,14 @@ def test_answers_outlive_a_rerun_and_a_second_tab(gridvid, browser, tmp_path):
 def test_processes_share_the_prompts_out(gridvid, checkpoint):
     write_set("real", ["one", "two", "three"])
     arguments = ["evaluate", str(checkpoint), "--reference", "real", "--frames", "4", *NO_NETWORKS]
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
     done = subprocess.run([*launch, "-m", "diffusers_gridvid.cli", *arguments], capture_output=True, text=True)
     assert done.stdout.count("Evaluation of") == 1 and "drawing: 100%" in done.stderr, done.stderr[-2000:]
     assert "2/2" in done.stderr and "3/3" not in done.stderr.partition("scoring")[0]

@@ -1,6 +1,7 @@
 """Score a checkpoint, or a folder of captioned videos. Run the same command again to resume."""
 
 import argparse
+import logging
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -104,6 +105,8 @@ def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
 
     def load_networks() -> Networks:
         chosen = {name: getattr(args, name) for name in _NETWORKS if getattr(args, name)}
+        # SigLIP's config inherits two token ids that it never uses, and transformers warns of them.
+        logging.getLogger("transformers.configuration_utils").setLevel(logging.ERROR)
         return Networks.load(chosen, torch.device(args.device or best_device()))
 
     name = Path(args.target).resolve().name if Path(args.target).exists() else args.target

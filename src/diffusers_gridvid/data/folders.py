@@ -6,6 +6,7 @@ import sqlite3
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path, PurePosixPath
 
 from ..media.read import VIDEO_SUFFIXES
@@ -49,7 +50,7 @@ class Inventory:
         self.tables: list[Path] = []
         self.archives: list[Path] = []
         self.lists: list[tuple[Path, Path]] = []
-        """Each list of files that has a list of captions beside it."""
+        """Each list of files, with each list of captions that lies beside it."""
         self._ignored = defaultdict[str, Tally](Tally)
         self._db = sqlite3.connect("")
         self._db.executescript(
@@ -131,11 +132,7 @@ class Inventory:
                 reason = f"{suffix or 'a name with no suffix'} is not a known kind of video. If it is one, convert it."
                 self._ignored[reason].add(self.name(file))
         file_lists, caption_lists = ([texts[n] for n in names if n in texts] for names in (_FILE_LISTS, _CAPTION_LISTS))
-        if file_lists and caption_lists:
-            if len(file_lists) + len(caption_lists) > 2:
-                names = ", ".join(map(self.name, file_lists + caption_lists))
-                raise ValueError(f"It is not clear which two of {names} belong together. Move the others away.")
-            self.lists.append((file_lists[0], caption_lists[0]))
+        self.lists += product(file_lists, caption_lists)
 
     def _note_unreadable(self, error: OSError) -> None:
         self._ignored[f"the folder cannot be read ({error.strerror})."].add(self.name(Path(error.filename)))

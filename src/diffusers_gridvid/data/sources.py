@@ -95,7 +95,7 @@ def _search_folder(folder: Path) -> Iterator[_ClipFile | Clip | Rejection]:
     if not tables:  # One of these may have been meant as the captions.
         unread = (Rejection(inventory.name(t), f"not read as captions: {table_fault(t)}") for t in inventory.tables)
         yield from _without_floods(unread)
-    for file_list, caption_list in () if tables else inventory.lists:
+    for file_list, caption_list in () if tables else _check_lists(inventory.lists):
         yield from _listed(inventory, read_lists(file_list, caption_list), file_list.parent, sidecar_first=True)
     for file in inventory.unlisted():
         yield _captioned(inventory, file)
@@ -113,14 +113,14 @@ def _search_table(table: Path) -> Iterator[_ClipFile | Clip | Rejection]:
     if not is_table and table.suffix.lower() != ".txt":
         raise refusal
     inventory = Inventory(table.parent)
-    lists = next((pair for pair in inventory.lists if table in pair), None)
+    lists = _check_lists([pair for pair in inventory.lists if table in pair])
     if not is_table and not lists:
         raise refusal
     if not inventory.video_count:  # OpenVid keeps its table in data/train, and its clips in video.
         nearby = (above / name for above in table.resolve().parents[1:3] for name in _CLIP_FOLDERS)
         if clip_folder := next(filter(Path.is_dir, nearby), None):
             inventory = Inventory(clip_folder)
-    yield from _listed(inventory, read_lists(*lists) if lists else read_table(table), table.parent)
+    yield from _listed(inventory, read_lists(*lists[0]) if lists else read_table(table), table.parent)
     left_out = Tally()
     for file in inventory.unlisted():
         left_out.add(inventory.name(file))
@@ -145,6 +145,14 @@ def _choose_tables(inventory: Inventory) -> list[Path]:
             names = ", ".join([table.name for table in tables if table.parent == folder][:_ROWS_NAMED])
             raise ValueError(f"{folder} holds several tables ({names}). Pass the one to use.")
     return tables
+
+
+def _check_lists(pairs: list[tuple[Path, Path]]) -> list[tuple[Path, Path]]:
+    for folder, count in Counter(file_list.parent for file_list, _ in pairs).items():
+        if count > 1:
+            names = ", ".join(sorted({path.name for pair in pairs for path in pair if path.parent == folder}))
+            raise ValueError(f"{folder} holds several lists ({names}). Pass the one to use, in place of its rivals.")
+    return pairs
 
 
 def _listed(
