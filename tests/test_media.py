@@ -7,7 +7,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from miniatures import moving_square
+from miniatures import moving_square, same
 from PIL import Image
 from test_files import file_size_limit
 
@@ -93,8 +93,10 @@ def noise(count):
 
 
 def encode(path, codec, pictures, pix_fmt, rate=12, times=None, **options):
+    pictures = list(pictures)
+    width, height = pictures[0].size
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate, options, pix_fmt=pix_fmt, width=64, height=64)
+        stream = container.add_stream(codec, rate, options, pix_fmt=pix_fmt, width=width, height=height)
         for number, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGBA")), "rgba")
             frame.pts, frame.time_base = times[number] if times else number, 1 / Fraction(rate)
@@ -194,6 +196,20 @@ def test_a_rate_that_drops_halfway(name, tmp_path):
     assert [frame.duration * 12 for frame in frames[:-1]] == pytest.approx(np.diff(times), abs=0.02)
 
 
+def test_dv_states_no_mean_rate(tmp_path):
+    with av.open(tmp_path / "a.dv", "w") as container:
+        stream = container.add_stream("dvvideo", 25, width=720, height=576)
+        container.mux([*stream.encode(av.VideoFrame.solid(720, 576)), *stream.encode(None)])
+    assert read_video(tmp_path / "a.dv").fps == 25
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
+def test_large_frames_keep_their_colours(suffix, tmp_path):
+    frames = moving_square(3, (1280, 800), (200, 40, 40))
+    back = list(read_video(write_video(frames, tmp_path / f"a{suffix}")))
+    assert len(back) == 3 and np.abs(np.subtract(back[-1].getpixel((100, 100)), (200, 40, 40))).max() <= 2
+
+
 def test_each_field_is_a_moment_of_its_own(tmp_path):
     moments = np.zeros((8, 64, 64), np.uint8)
     for number, moment in enumerate(moments):
@@ -225,7 +241,7 @@ def test_an_animation_cut_anywhere_is_a_video_error(suffix):
             frames = list(read_video(cut))
         except VideoError:
             continue
-        assert suffix == "gif" and frames == [first, *rest][: len(frames)]  # Nothing tells a GIF cut between frames.
+        assert suffix == "gif" and same(frames, [first, *rest][: len(frames)])  # It was cut between two frames.
 
 
 def test_files_from_apple_devices(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
+from test_media import encode
 
 from diffusers_gridvid import read_video, write_video
 from diffusers_gridvid.media.retime import Between, TimedFrame, retime
@@ -109,6 +110,16 @@ def test_an_endless_video_is_planned_lazily():
 def test_what_cannot_be_planned_is_refused_at_once(options):
     with pytest.raises(ValueError, match=r"factor|rate"):
         retime([dot(0)], **options)
+
+
+def test_most_repeated_fields_of_telecined_film_are_found(shared, tmp_path):
+    film = [np.asarray(frame) for frame in islice(read_video(shared / "clips" / "dog_play.mp4"), 0, 24, 2)]
+    fields = [frame for number, frame in enumerate(film) for _ in range(2 + number % 2)]
+    woven = np.stack(fields[::2])
+    woven[:, ::2] = np.stack(fields[1::2])[:, ::2]
+    path = encode(tmp_path / "a.mkv", "libx264", map(Image.fromarray, woven), "yuv420p", 30, x264opts="bff=1")
+    gaps = {id(item.before) for item in list(retime(read_video(path), 8)) if isinstance(item, Between)}
+    assert len(film) - 1 <= len(gaps) < (len(film) + len(fields)) / 2
 
 
 def test_real_repeats_are_found_through_codec_noise_and_real_frames_are_kept(shared, tmp_path):

@@ -103,7 +103,9 @@ def open_video(source: Path | IO[bytes], name: object) -> Decoder:
         raise VideoError(name, "it has no video stream that can be decoded.")
     stream: Any = streams[0]
     mean, guessed = (Fraction(str(rate or 0)) for rate in (stream.average_rate, stream.guessed_rate))
-    mean, index, pixel_aspect = mean or guessed or Fraction(25), stream.index, float(stream.sample_aspect_ratio or 1)
+    if not mean or mean > 1000:  # DV gives its clock's rate.
+        mean = guessed or Fraction(25)
+    index, pixel_aspect = stream.index, float(stream.sample_aspect_ratio or 1)
 
     def usual_rate() -> Fraction:
         if abs(guessed / mean - 1) < 0.002:

@@ -17,23 +17,29 @@ from .sound import Sound
 class _VideoFormat(NamedTuple):
     encoder: str
     options: dict[str, str]
-    while_writing: dict[str, str]
+    while_writing: dict[str, str] = {}
     """The container's options that put each frame on disk, whole, as soon as it is encoded."""
+    when_large: dict[str, str] = {}
+    """Options for frames above 720p, where encoding would take as long as drawing. They cost size, not quality."""
     max_fps: float = 1000
 
 
 VIDEO_FORMATS = {
     ".mp4": _VideoFormat(
-        "libx264", {"crf": "16", "preset": "veryfast"}, {"movflags": "+frag_every_frame+delay_moov+default_base_moof"}
+        "libx264",
+        {"crf": "16", "preset": "veryfast"},
+        while_writing={"movflags": "+frag_every_frame+delay_moov+default_base_moof"},
+        when_large={"crf": "18", "preset": "superfast"},
     ),
     ".webm": _VideoFormat(
         "libvpx-vp9",
         {"crf": "20", "b": "0", "cpu-used": "5", "row-mt": "1", "lag-in-frames": "8"},
-        {"cluster_size_limit": "0"},
+        while_writing={"cluster_size_limit": "0"},
+        when_large={"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0"},
     ),
     # Browsers play a GIF's delay under 20 ms, and a WebP's under 11 ms, as 100 ms.
-    ".gif": _VideoFormat("gif", {"global_palette": "0"}, {}, max_fps=50),
-    ".webp": _VideoFormat("libwebp_anim", {"quality": "90"}, {"loop": "0"}, max_fps=90),
+    ".gif": _VideoFormat("gif", {"global_palette": "0"}, max_fps=50),
+    ".webp": _VideoFormat("libwebp_anim", {"quality": "90"}, while_writing={"loop": "0"}, max_fps=90),
 }
 _BT709, _LIMITED_RANGE = 1, 1
 
@@ -45,7 +51,8 @@ def encode_frames(images: Iterator[Image.Image], path: Path, size: tuple[int, in
 
     form = VIDEO_FORMATS[path.suffix.lower()]
     container = av.open(str(path.absolute()), "w", container_options={**form.while_writing, "flush_packets": "1"})
-    stream: Any = container.add_stream(form.encoder, rate, form.options)
+    options = form.options | (form.when_large if size[0] * size[1] > 1280 * 720 else {})
+    stream: Any = container.add_stream(form.encoder, rate, options)
     context = stream.codec_context
     context.width, context.height = size
     # H.264 cannot halve the chroma of an odd size, and keeping the size matters more than playing everywhere.

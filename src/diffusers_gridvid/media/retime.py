@@ -23,7 +23,7 @@ _CODEC_NOISE = 32  # The most, as `_peak_change` measures it.
 
 
 class TimedFrame(NamedTuple):
-    """A frame, when it appears, and for how long, in seconds."""
+    """An RGB frame, when it appears, and for how long, in seconds."""
 
     image: Image.Image
     time: float
@@ -86,8 +86,7 @@ def _as_timed(frames: Iterable[Any], rate: float) -> Iterator[TimedFrame]:
     start = size = None
     for number, frame in enumerate(frames):
         # Not `isinstance`: the code that a checkpoint carries has a `TimedFrame` class of its own.
-        image, time, duration = frame if hasattr(frame, "duration") else (frame, number / rate, 1 / rate)
-        image = to_pil(image)
+        image, time, duration = frame if hasattr(frame, "duration") else (to_pil(frame), number / rate, 1 / rate)
         if start is None:
             start, size = time, image.size
         if image.size != size:
@@ -103,9 +102,10 @@ def _without_repeats(frames: Iterator[TimedFrame], rate: float) -> Iterator[Time
     """
     longest = max(_LONGEST_REPEAT, 3.2 / rate)  # Threes count at any rate.
     run, way_in, noise = [next(frames)], 28, 0  # Nothing shows the way into the first frame, so assume a small step.
-    before = _blocks(run[0].image)
+    block = _block_size(run[0], rate)
+    before = run[0].image.reduce(block)
     for frame in frames:
-        blocks = _blocks(frame.image)
+        blocks = frame.image.reduce(block)
         change, before = _peak_change(before, blocks), blocks
         repeats = _is_noise(change, beside=way_in)
         if len(run) > 1 and not repeats and _is_noise(noise, beside=change):
@@ -128,9 +128,22 @@ def _is_noise(change: int, beside: int) -> bool:
     return change <= _CODEC_NOISE and beside >= max(8, change * (2.5 + change / 12))
 
 
-def _blocks(image: Image.Image) -> Image.Image:
-    """Small enough to average codec noise away, and large enough to keep a cursor."""
-    return image.reduce(max(4, min(image.size) // 270))
+def _block_size(first: TimedFrame, rate: float) -> int:
+    """Large enough to average codec noise away, and small enough to keep a cursor.
+
+    The two fields of one film frame differ along every edge, so fields need larger blocks.
+    """
+    return 16 if _is_field(first, rate) else max(4, min(first.image.size) // 270)
+
+
+def _is_field(frame: TimedFrame, rate: float) -> bool:
+    return frame.duration * rate < 0.55
+
+
+def _identical(one: Image.Image, other: Image.Image) -> bool:
+    """A sample settles it for nearly all pairs, without a copy of both."""
+    samples = [image.resize((32, 32), Image.Resampling.NEAREST).tobytes() for image in (one, other)]
+    return samples[0] == samples[1] and one.tobytes() == other.tobytes()
 
 
 def _peak_change(before: Image.Image, after: Image.Image) -> int:
@@ -150,7 +163,7 @@ def _mark_moves(frames: Iterator[TimedFrame], rate: float, find_cuts: bool) -> I
         if after is None:
             yield frame, False
             return
-        gap, moves = after.time - frame.time, not cut and frame.image != after.image
+        gap, moves = after.time - frame.time, not cut and not _identical(frame.image, after.image)
         if gap > max(0.4, 4.5 / rate) and (gap > 1.05 or gap > 2.5 * max(gap_before, after.duration)):
             yield frame, False
             frame = TimedFrame(frame.image, after.time - 1 / rate, 1 / rate)
@@ -167,7 +180,7 @@ def _place(
     def position(frame: TimedFrame) -> float:
         exact = frame.time * ticks_a_second
         # At the video's own rate each frame is shown, however its time jitters. Fields come too fast for that.
-        shown = not fps and frame.duration * rate > 0.55
+        shown = not fps and not _is_field(frame, rate)
         return round(exact) if shown or abs(exact - round(exact)) <= _TIME_ROUNDING * ticks_a_second else exact
 
     tick, (before, moves) = 0, next(marked)
