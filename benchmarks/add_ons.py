@@ -37,7 +37,7 @@ class AddOnTask(Task):
         super().__init__()
         self.pure_share = pure_share
         self.networks, self.example, self.predict = torch.nn.ModuleList(networks), example, predict
-        self.canvas, self.embed = pipe.make_codec(), pipe.key_stage.embed
+        self.codec, self.embed = pipe.make_codec(), pipe.embed
         self.schedule = DDPMScheduler.from_config(pipe.scheduler.config)
 
     def timestep(self, rng):
@@ -50,12 +50,12 @@ class AddOnTask(Task):
             "pixels": to_signal(torch.stack([stack_frames(cells) for cells in frames], dim=1)),
             "extras": torch.stack(extras) if extras[0] is not None else None,
             "timesteps": torch.tensor([self.timestep(rng) for _ in range(size)]),
-            "noise": torch.randn(size, *self.canvas.grid_shape, generator=seeded(rng.getrandbits(63))),
+            "noise": torch.randn(size, *self.codec.grid_shape, generator=seeded(rng.getrandbits(63))),
         }
 
     def forward(self, prompts, pixels, extras, timesteps, noise):
         with torch.no_grad():
-            clean = self.canvas.to_grid([self.canvas.encode(cell) for cell in pixels])
+            clean = self.codec.to_grid(torch.stack([self.codec.encode(cell) for cell in pixels]))
         inputs = self.schedule.add_noise(clean, noise, timesteps), timesteps, self.embed(prompts).states
         velocity = self.predict(inputs, extras).sample.float()
         return (velocity - self.schedule.get_velocity(clean, noise, timesteps)).square().mean()
@@ -138,7 +138,7 @@ def controlnet():
     def example(rng):
         take = replace(any_take(rng, list(WORLD.tiles)), motion="left")
         takes = [replace(take, x=rng.randrange(40, 89, 8), y=rng.randrange(40, 89, 8)) for _ in KEYS]
-        control = pipe.grid_config.layout.pack(list(stack_frames(spot(t.x, t.y) for t in takes) / 255))
+        control = pipe.recipe.layout.pack(list(stack_frames(spot(t.x, t.y) for t in takes) / 255))
         return take.caption(), [WORLD.render(each, 0) for each in takes], control
 
     def predict(inputs, control):

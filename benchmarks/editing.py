@@ -21,7 +21,7 @@ from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.judge import SpriteJudge
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
 from diffusers_gridvid.sprites.world import SpriteWorld, is_held_out, opening_take
-from diffusers_gridvid.training.config import Stage, build_config
+from diffusers_gridvid.training.config import Budget, build_config
 from diffusers_gridvid.training.networks import load_trained
 from diffusers_gridvid.training.trainer import Task, Trainer
 
@@ -35,7 +35,7 @@ class EditorTask(Task):
 
     def __init__(self, pipe):
         super().__init__()
-        self.unet, self.canvas, self.embed = pipe.interpolation_unet, pipe.make_codec(), pipe.key_stage.embed
+        self.unet, self.codec, self.embed = pipe.interpolation_unet, pipe.make_codec(), pipe.embed
 
     def draw(self, size, rng, progress):
         grids, scenes = [], rng.choices(list(INSTRUCTIONS), k=size)
@@ -43,13 +43,13 @@ class EditorTask(Task):
             take, start = opening_take(*rng.choice(TRIPLES)), rng.choice((9, 9, 36, 63))
             for shown in (take, replace(take, scene=scene)):
                 cells = stack_frames(WORLD.render(shown, frame) for frame in (0, start, start + 9, start + 18))
-                grids.append(self.canvas.config.layout.pack(list(to_signal(cells))))
-        noise = torch.randn(size, *self.canvas.grid_shape, generator=seeded(rng.getrandbits(63)))
+                grids.append(self.codec.layout.pack(list(to_signal(cells))))
+        noise = torch.randn(size, *self.codec.grid_shape, generator=seeded(rng.getrandbits(63)))
         return {"grids": torch.stack(grids), "noise": noise, "texts": [INSTRUCTIONS[scene] for scene in scenes]}
 
     def forward(self, grids, noise, texts):
         with torch.no_grad():
-            latents, states = self.canvas.encode(grids), self.embed(texts).states
+            latents, states = self.codec.encode(grids), self.embed(texts).states
         velocity = self.unet(torch.cat([noise, latents[::2]], dim=1), 999, states).sample
         return (velocity.float() + latents[1::2]).square().mean()
 
@@ -65,7 +65,7 @@ def train_editor():
     unet.register_to_config(in_channels=8, num_class_embeds=None)
     accelerator = Accelerator(mixed_precision=MIXED_PRECISION)
     config, state = build_config(["fast", "small"], {"base": "starter", "ema_decay": 0}), FOLDER / "editor.safetensors"
-    Trainer(EditorTask(pipe), Stage(steps=500, batch_size=6, learning_rate=2e-3), config, accelerator, state).run()
+    Trainer(EditorTask(pipe), Budget(steps=500, batch_size=6, learning_rate=2e-3), config, accelerator, state).run()
     load_trained(unet, state, "unet")
     parts = pipe.vae, pipe.text_encoder, pipe.tokenizer, unet, pipe.interpolation_scheduler, None, None
     editor = StableDiffusionInstructPix2PixPipeline(*parts, requires_safety_checker=False)

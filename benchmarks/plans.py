@@ -39,11 +39,11 @@ def frames_right(videos):
 
 @torch.no_grad()
 def long(count=1000, stretch=100):
-    canvas, kept = PIPE.make_codec(), []
+    codec, kept = PIPE.make_codec(), []
     for number, cells in enumerate(PIPE.stream(PROMPTS, count, generator=seeded(), output_type="latent")):
         if not stretch <= number < count - stretch:
-            kept.append(format_pixels(canvas.decode(cells), "pil"))
-    planner, borders = PIPE.grid_config.planner, set()
+            kept.append(format_pixels(codec.decode(cells), "pil"))
+    planner, borders = PIPE.recipe.make_planner(), set()
     for step in planner.video(None):
         if isinstance(step, Step) and step.role == "key" and step.known:
             borders.add(step.frames[step.known[-1]])

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from diffusers import AutoencoderKL
 from hypothesis import settings
 from miniatures import grid_pipeline, moving_square, stock_pipeline
 from PIL import Image, ImageDraw
@@ -16,6 +17,11 @@ from diffusers_gridvid.sprites.world import SpriteWorld
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
+RELEASE = "0d3ad09"
+
+
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture
@@ -63,14 +69,34 @@ def emoji_world():
     try:
         return SpriteWorld.from_emoji()
     except FileNotFoundError:
-        pytest.skip("Noto Color Emoji is not installed")
+        skip_outside_ci("Noto Color Emoji is not installed")
 
 
 @pytest.fixture(scope="session")
 def shared():
     if not (ROOT.parent / "shared" / "video-forms").is_dir():
-        pytest.skip("the sample videos are not beside the checkout")
+        skip_outside_ci("the sample videos are not beside the checkout")
     return ROOT.parent / "shared"
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The source of the first release, with its own starter. `release / "src"` on PYTHONPATH runs it."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", RELEASE, "src", "tests"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        skip_outside_ci("this checkout does not hold the first release's commit")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sd_vae():
+    """Stable Diffusion's real VAE, for what the miniature one may hide."""
+    try:
+        return AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse", use_safetensors=True)
+    except OSError:
+        skip_outside_ci("stabilityai/sd-vae-ft-mse cannot be downloaded")
 
 
 @pytest.fixture
@@ -111,7 +137,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
+        skip_outside_ci("chromium is not on PATH")
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=chromium)
         yield launched

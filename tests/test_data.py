@@ -18,9 +18,9 @@ from diffusers_gridvid.data.clip import Clip, Rejection
 from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.data.shots import Span
 from diffusers_gridvid.data.sources import find_clips
+from diffusers_gridvid.engine.domain import Domain
 from diffusers_gridvid.engine.settings import GridConfig
 from diffusers_gridvid.grid.layout import Layout
-from diffusers_gridvid.pipelines.domain import parse_prompt
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES, SUBJECTS, declare_domain
 from diffusers_gridvid.sprites.world import SpriteWorld, is_held_out, opening_take
 from diffusers_gridvid.training.examples import Examples, patterns_by_network
@@ -166,7 +166,7 @@ def test_every_caption_is_its_own_reading():
     domain = declare_domain(list(SUBJECTS))
     for subject, motion, scene in zip(SUBJECTS, [*MOTIONS] * 4, [*SCENES] * 4, strict=False):
         caption = opening_take(subject, motion, scene).caption()
-        assert " ".join(parse_prompt(caption, domain).values()) == caption
+        assert Domain(domain).read(caption).caption == caption
 
 
 @pytest.mark.parametrize(
@@ -183,4 +183,4 @@ def test_every_caption_is_its_own_reading():
     ],
 )
 def test_ordinary_phrasing(prompt, reading):
-    assert " ".join(parse_prompt(prompt, declare_domain(list(SUBJECTS))).values()) == reading
+    assert Domain(declare_domain(list(SUBJECTS))).read(prompt).caption == reading

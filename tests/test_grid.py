@@ -10,7 +10,8 @@ from diffusers_gridvid.grid.plans import Planner
 from diffusers_gridvid.grid.steps import GAPS_BY_HALVES_AND_THIRDS, GAPS_BY_THIRDS, Copy, Given, Step, split_span
 
 PAPER = Planner(4, 0, GAPS_BY_THIRDS)
-FAST = st.sampled_from([Planner(4, 1), Planner(4, 2), Planner(16, 2, (1,)), Planner(9, 1, (1,))])
+WARPING = [Planner(4, 1, longest_warp=3), Planner(4, 2, longest_warp=9)]
+FAST = st.sampled_from([Planner(4, 1), Planner(4, 2), Planner(16, 2, (1,)), Planner(9, 1, (1,)), *WARPING])
 
 
 def walk(plan, planner, count=None):
@@ -47,9 +48,9 @@ def test_the_papers_canvas():
 
 
 def test_prefill_weighs_by_time():
-    ends = torch.tensor(0.0), torch.tensor(6.0)
-    assert prefill([ends[0], None, None, ends[1]]) == [0, 2, 4, 6]
-    assert prefill([ends[0], None, ends[1], ends[1]]) == [0, 3, 6, 6]
+    cells = torch.tensor([[0.0, 99, 99, 6], [0, 99, 6, 6]]).T
+    filled = prefill(cells[..., None, None, None], cells != 99)
+    assert filled.squeeze().T.tolist() == [[0, 2, 4, 6], [0, 3, 6, 6]]
 
 
 def test_the_papers_plan():

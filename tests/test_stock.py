@@ -7,8 +7,7 @@ from diffusers import DDIMScheduler, DiffusionPipeline, TextToVideoZeroPipeline
 from miniatures import base_parts, grid_pipeline, same, seeded
 
 from diffusers_gridvid import CUSTOM_PIPELINE
-from diffusers_gridvid.pipelines.camera import Camera, Pose, move_view
-from diffusers_gridvid.pipelines.job import Job
+from diffusers_gridvid.drawers.camera import Camera, Pose, move_view
 
 
 def test_key_frames_agree_with_text2video_zero(monkeypatch):
@@ -17,8 +16,8 @@ def test_key_frames_agree_with_text2video_zero(monkeypatch):
     theirs = TextToVideoZeroPipeline(
         **parts, safety_checker=None, feature_extractor=None, requires_safety_checker=False
     )
-    job = Job(ours, ours.grid_config, None, "a cat", generator=seeded())
-    renoise = torch.cat([job.noise(("key", frame), (4, 8, 8)) for frame in (9, 18)])
+    call = ours._start_call("a cat", {"generator": seeded()})
+    renoise = torch.cat([call.noise(("key", frame)) for frame in (9, 18)])
     monkeypatch.setattr(sys.modules[type(theirs).__module__], "randn_tensor", lambda *args, **options: renoise)
     shared = {
         "latents": torch.randn(1, 4, 8, 8, generator=seeded(1)),

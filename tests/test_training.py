@@ -18,7 +18,7 @@ from diffusers_gridvid.data.clip import Clip
 from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.training import state
 from diffusers_gridvid.training.config import Budget, build_config, parse_setting
-from diffusers_gridvid.training.examples import Examples, patterns_by_network
+from diffusers_gridvid.training.examples import Examples, Pattern, patterns_by_network
 from diffusers_gridvid.training.networks import widen
 from diffusers_gridvid.training.state import State
 from diffusers_gridvid.training.tasks.denoising import DenoisingTask
@@ -57,28 +57,63 @@ def test_a_widened_unet_starts_with_the_bases_output():
     assert torch.allclose(before, unet(*inputs, class_labels=torch.tensor([1])).sample, atol=1e-5)
 
 
-@pytest.mark.parametrize("recipe", ["fast", "paper"])
-def test_training_and_inference_build_identical_conditions(recipe, tmp_path):
-    pipe = grid_pipeline(recipe)
-    grid, frames, seen = pipe.grid_config, moving_square(7, pipe.grid_config.size), []
-    stage = pipe.interpolation_stage
-    stage.unet.register_forward_pre_hook(lambda _, args, keywords: seen.append(keywords), with_kwargs=True)
-    stage("a cat", image=frames[3], last_image=frames[6], previous=frames[:4], role="fine")
-
-    vae = pipe.vae if recipe == "fast" else None
+@pytest.mark.parametrize(
+    "config", [{}, {"recipe": "paper"}, {"xl": True, "first_cell_first": True}], ids=["fast", "paper", "xl"]
+)
+def test_training_and_inference_build_the_same_inputs_for_every_pattern(config, tmp_path):
+    pipe = grid_pipeline(**config)
+    grid, budget = pipe.grid_config, Budget(steps=1, batch_size=1, learning_rate=1, caption_dropout=0, image_dropout=0)
+    frames = moving_square(64, grid.size)
+    vae = pipe.vae if pipe.recipe.codec_class.cells_are_latents else None
     shots = prepare(lambda: [Clip("a", "a cat", "", lambda fps: frames)], tmp_path, grid, vae, Accelerator()).training
-    patterns = [p for ps in patterns_by_network(grid).values() for p in ps if p.step.role == "fine" and p.step.previous]
-    examples = Examples(shots, [type(patterns[0])(patterns[0].step, 1)])
-    task = DenoisingTask(
-        stage, examples, Budget(steps=1, batch_size=1, learning_rate=1, caption_dropout=0, image_dropout=0)
-    )
-    task(**task.draw(1, random.Random(0), 0))
-    inference, training = seen[0], seen[-1]
-    assert torch.allclose(
-        inference["sample"][-1:, 4:], training["sample"][:, 4:], rtol=2e-3, atol=1e-4
-    )  # The cache is fp16.
-    assert torch.equal(inference["encoder_hidden_states"][-1:], training["encoder_hidden_states"])
-    assert inference.get("class_labels") == training.get("class_labels")
+    seen = []
+    for unet in pipe.unets:
+        unet.register_forward_pre_hook(lambda _, args, keywords: seen.append(keywords), with_kwargs=True)
+    call = pipe._start_call("a cat", {"num_inference_steps": 1, "guidance_scale": 1})
+    drawers = pipe.recipe.make_drawers(call, pipe._networks("default"))
+    given = {number: call.given(frame) for number, frame in enumerate(frames)}
+    from_the_start = random.Random(0)
+    from_the_start.randrange = lambda *args: 0
+
+    for network, patterns in patterns_by_network(pipe.recipe).items():
+        stage = pipe.key_stage if network == "key" else pipe.interpolation_stage
+        examples = Examples(shots, [Pattern(pattern.step, 1) for pattern in patterns])
+        task, taken = (
+            DenoisingTask(stage, examples, budget),
+            [examples.take(p, from_the_start) for p in examples.patterns],
+        )
+        assert len(taken) == len(patterns)
+        for cells in {len(example.cells) for example in taken}:
+            grids = task._stack([example for example in taken if len(example.cells) == cells], random.Random(0))
+            _, scored, training = task.inputs(grids)
+            for row, step in enumerate(grids.steps):
+                seen.clear()
+                with torch.no_grad():
+                    drawers[step.role].draw(step, given)
+                inference = seen[0]
+                assert inference["sample"].shape[1:] == training["sample"].shape[1:]
+                # All but the noise: a window's extra channels, or a key grid's held cells. The cache is fp16.
+                shown = [
+                    sample[4:] if network != "key" else sample * ~scored[row]
+                    for sample in (inference["sample"][-1], training["sample"][row])
+                ]
+                assert torch.allclose(*shown, rtol=2e-3, atol=1e-3) and shown[0].any() == bool(
+                    step.known or step.previous
+                )
+                one, other = ({**keywords, **keywords["added_cond_kwargs"]} for keywords in (inference, training))
+                for name in ("encoder_hidden_states", "class_labels", "text_embeds", "time_ids"):
+                    assert one.get(name) is other.get(name) or torch.equal(one[name][-1], other[name][row]), name
+
+
+def test_a_small_model_learns_in_a_given_vaes_latents_first_cell_first(train, stock_folder, tmp_path):
+    arguments = "--vae", stock_folder / "vae", "--first-cell-first", "--batch-size", 6
+    train(*arguments, base="scratch", size=["--width", 64, "--height", 48])
+    assert not changed(weights("out", "vae"), weights(stock_folder, "vae"))
+    assert not (tmp_path / "out/training/vae.safetensors").exists()
+    pipe = load_pipeline("out")
+    assert pipe.grid_config.first_cell_first and pipe.sampling().in_betweens == "mixed"
+    assert pipe("a square", 5).frames[0][-1].size == (64, 48)
+    assert "--base scratch" in train(*arguments, output="other", fails=True)
 
 
 def test_from_a_folder_and_a_base_to_a_checkpoint(train, gridvid, tmp_path):
@@ -249,7 +284,7 @@ from diffusers_gridvid.training.trainer import Trainer
 advance, record = Trainer.advance, {"captions": []}
 
 def spy(self, batches):
-    record["captions"] += [example.caption for batch in batches for example in batch["examples"] if example.caption]
+    record["captions"] += [text for batch in batches for grids in batch["shapes"] for text in grids.captions if text]
     loss = advance(self, batches)
     record[self.path.stem] = [weight.double().sum().item() for weight in self.weights.values()]
     json.dump(record, open(f"rank{os.environ['RANK']}.json", "w"))

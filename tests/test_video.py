@@ -14,8 +14,8 @@ from safetensors.torch import save_file
 from transformers import CLIPVisionConfig, CLIPVisionModelWithProjection
 
 from diffusers_gridvid import GridInterpolationPipeline, KeyGridPipeline
+from diffusers_gridvid.engine.frames import Frame
 from diffusers_gridvid.media.cuts import mark_cuts
-from diffusers_gridvid.pipelines.executor import Frame
 
 
 def video(pipe, prompt="a cat", count=10, **options):
@@ -238,12 +238,15 @@ FRAME = Image.new("RGB", (32, 32))
         ("fast", {"last_image": FRAME, "loop": True}, "last_image and loop cannot"),
         ("fast", {"video": [FRAME] * 28}, "leaves none to draw"),
         ("fast", {"video": []}, "no frames"),
-        ("fast", {"video": "clip.mp4"}, "read_video"),
+        ("fast", {"video": 3}, "a path, or an iterable"),
         ("fast", {"loop": True, "num_frames": 2}, "at least 4"),
         ("fast", {"image": FRAME, "last_image": FRAME, "num_frames": 1}, "at least 4"),
         ("fast", {"key_grid": FRAME, "last_image": FRAME}, "at least 31"),
         ("fast", {"preset": "turbo"}, "no turbo preset"),
-        ("fast", {"preset": "best"}, "Unknown preset"),
+        ("fast", {"preset": "best"}, "no best preset"),
+        ("fast", {"preset": "paper"}, "no paper preset"),
+        ("fast", {"in_betweens": "fade"}, "one of diffusion, mixed, warp"),
+        ("fast", {"smooth": 0}, "smooth"),
         ("fast", {"guidance_scale": float("nan")}, "guidance_scale"),
         ("fast", {"width": 64}, "no other size"),
         ("fast", {"camera": "pan left"}, "stock checkpoints"),
@@ -270,3 +273,12 @@ def test_the_stages_load_alone(checkpoint):
     assert KeyGridPipeline.from_pretrained(checkpoint)("a cat").images[0].size == (64, 64)
     with pytest.raises(ValueError, match="interpolation_stage"):
         GridInterpolationPipeline.from_pretrained(checkpoint)
+
+
+def test_the_first_cell_is_drawn_alone_and_then_held():
+    pipe, inputs = grid_pipeline(first_cell_first=True, width=64), []
+    pipe.unet.conv_in.register_forward_hook(lambda _, args, out: inputs.append(args[0][-1]))
+    latents = pipe("a cat", 1, generator=seeded(), output_type="latent").frames[0, :, 0]
+    assert [sample.shape[1:] for sample in inputs] == [(4, 8)] * 2 + [(8, 16)] * 2
+    assert all(torch.equal(sample[:, :4, :8], latents) for sample in inputs[2:])
+    assert same(video(pipe, count=28)[::9], pipe.key_grid("a cat", generator=seeded()).frames[0])

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .engine.warp import WarpModel as WarpModel
     from .loading import load_pipeline as load_pipeline
     from .media.read import read_video as read_video
     from .media.write import write_video as write_video
-    from .pipelines.interpolation import GridInterpolationPipeline as GridInterpolationPipeline
-    from .pipelines.key_grid import KeyGridPipeline as KeyGridPipeline
+    from .pipelines.sd import GridInterpolationPipeline as GridInterpolationPipeline
+    from .pipelines.sd import GridText2VideoPipeline as GridText2VideoPipeline
+    from .pipelines.sd import KeyGridPipeline as KeyGridPipeline
     from .pipelines.sdxl import GridXLInterpolationPipeline as GridXLInterpolationPipeline
     from .pipelines.sdxl import GridXLText2VideoPipeline as GridXLText2VideoPipeline
     from .pipelines.sdxl import KeyGridXLPipeline as KeyGridXLPipeline
-    from .pipelines.text_to_video import GridText2VideoPipeline as GridText2VideoPipeline
 
 __version__ = "0.2.0"
 
@@ -24,12 +25,13 @@ CUSTOM_PIPELINE = str(Path(__file__).parent / "custom_pipeline.py")
 
 # Importing torch and diffusers takes seconds, which `gridvid --help` and `read_video` should not pay.
 _HOMES = {
-    "GridInterpolationPipeline": "pipelines.interpolation",
-    "GridText2VideoPipeline": "pipelines.text_to_video",
+    "GridInterpolationPipeline": "pipelines.sd",
+    "GridText2VideoPipeline": "pipelines.sd",
     "GridXLInterpolationPipeline": "pipelines.sdxl",
     "GridXLText2VideoPipeline": "pipelines.sdxl",
-    "KeyGridPipeline": "pipelines.key_grid",
+    "KeyGridPipeline": "pipelines.sd",
     "KeyGridXLPipeline": "pipelines.sdxl",
+    "WarpModel": "engine.warp",
     "load_pipeline": "loading",
     "read_video": "media.read",
     "write_video": "media.write",

@@ -4,10 +4,9 @@ A grid has four frames' tokens, so with that kernel self-attention is half of an
 """
 
 from itertools import product
-from typing import Any
 
 import torch
-from diffusers.models.attention_processor import AttnProcessor2_0
+from diffusers.models.attention_processor import Attention, AttnProcessor2_0
 
 _TILE_SCORES = 1 << 20  # Few enough to stay in the cache.
 _FEWEST_TOKENS = 256
@@ -29,7 +28,11 @@ class TiledAttention(AttnProcessor2_0):
     """Leaves every case but a long bfloat16 sequence on a CPU to its parent."""
 
     def __call__(  # type: ignore[override]
-        self, attn: Any, hidden_states: torch.Tensor, encoder_hidden_states: Any = None, attention_mask: Any = None
+        self,
+        attn: Attention,
+        hidden_states: torch.Tensor,
+        encoder_hidden_states: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
         states = hidden_states
         gains = states.is_cpu and states.dtype == torch.bfloat16 and states.shape[1] >= _FEWEST_TOKENS
@@ -41,9 +44,9 @@ class TiledAttention(AttnProcessor2_0):
         return attn.to_out[0](attn.batch_to_head_dim(output))
 
 
-def tile_attention(unet: Any) -> None:
+def tile_attention(unet: torch.nn.Module) -> None:
     """Use `TiledAttention` in `unet`, if this CPU gains by it."""
     if torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported():
         for name, layer in unet.named_modules():
-            if name.endswith(".attn1"):
+            if name.endswith(".attn1") and isinstance(layer, Attention):
                 layer.set_processor(TiledAttention())

@@ -1,3 +1,3 @@
 """What `CUSTOM_PIPELINE` names. diffusers copies this file elsewhere before it runs it, so the import is absolute."""
 
-from diffusers_gridvid.pipelines.text_to_video import GridText2VideoPipeline  # noqa: F401
+from diffusers_gridvid.pipelines.sd import GridText2VideoPipeline  # noqa: F401

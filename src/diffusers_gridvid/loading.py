@@ -1,17 +1,18 @@
 """Loading any checkpoint with the class, device and dtype that suit it."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
-from diffusers import ControlNetModel, DiffusionPipeline, StableDiffusionPipeline, StableDiffusionXLPipeline
+from diffusers import ControlNetModel, DiffusionPipeline
 from safetensors import safe_open
 from safetensors.torch import load_file
 
 from .attention import tile_attention
 from .locate import locate, no_model
+from .pipelines.parts import safetensors_only
+from .pipelines.sd import GridText2VideoPipeline
 from .pipelines.sdxl import GridXLText2VideoPipeline
-from .pipelines.text_to_video import GridText2VideoPipeline
+from .pipelines.video import VideoPipeline
 
 
 def best_device() -> torch.device:
@@ -26,8 +27,12 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 
 def load_pipeline(
-    model: str | Path = "starter", *, device: Any = None, dtype: Any = None, offload: bool = False
-) -> Any:
+    model: str | Path = "starter",
+    *,
+    device: str | torch.device | None = None,
+    dtype: torch.dtype | dict[str, torch.dtype] | None = None,
+    offload: bool = False,
+) -> VideoPipeline:
     """The composite pipeline for "starter", a folder, a Hub id or a single safetensors file. No remote code runs."""
     name = locate(model)
     try:
@@ -55,31 +60,20 @@ def load_pipeline(
     return pipe.to(device, silence_dtype_warnings=True)
 
 
-def attach_add_ons(pipe: Any, embeddings: list[Path], ip_adapter: Path | None, controlnet: str | None) -> None:
+def attach_add_ons(
+    pipe: VideoPipeline, embeddings: list[Path], ip_adapter: Path | None, controlnet: str | None
+) -> None:
     for file in embeddings:
-        pipe.load_textual_inversion(load_file(_safetensors(file)))
+        pipe.load_textual_inversion(load_file(safetensors_only(file)))
     if ip_adapter:
-        pipe.load_ip_adapter(str(_safetensors(ip_adapter).parent), subfolder="", weight_name=ip_adapter.name)
+        pipe.load_ip_adapter(str(Path(safetensors_only(ip_adapter)).parent), subfolder="", weight_name=ip_adapter.name)
     if controlnet:
         model = ControlNetModel.from_pretrained(controlnet, dtype=pipe.unet.dtype, use_safetensors=True)
         pipe.register_modules(controlnet=model.to(pipe.device))
     pipe.maybe_free_model_hooks()  # With offloading, this gives the new components their hooks.
 
 
-def _safetensors(file: Path) -> Path:
-    if file.suffix != ".safetensors":
-        raise ValueError(f"{file} is not a .safetensors file. Pickled weights can run code, so they are refused.")
-    return file
-
-
-def _load_single_file(file: Path, dtype: torch.dtype) -> Any:
-    with safe_open(_safetensors(file), "pt") as tensors:
+def _load_single_file(file: Path, dtype: torch.dtype) -> VideoPipeline:
+    with safe_open(safetensors_only(file), "pt") as tensors:
         xl = any(key.startswith("conditioner.embedders.1.") for key in tensors.keys())  # noqa: SIM118 (not a dict)
-    stock, ours = (
-        (StableDiffusionXLPipeline, GridXLText2VideoPipeline)
-        if xl
-        else (StableDiffusionPipeline, GridText2VideoPipeline)
-    )
-    # A single file holds no configs. diffusers fetches its family's from the Hub, unless they lie beside it.
-    local = {"config": str(file.parent)} if (file.parent / "model_index.json").exists() else {}
-    return ours(**stock.from_single_file(str(file), dtype=dtype, **local).components)
+    return (GridXLText2VideoPipeline if xl else GridText2VideoPipeline).from_single_file(file, dtype=dtype)

@@ -83,7 +83,7 @@ def _prepare(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     for path, picture in pictures.items():
         shared.say_fit(path, picture.size, pipe.grid_config.size)
     if args.key_grid:
-        shared.say_fit(args.key_grid, options["key_grid"].size, pipe.grid_config.layout.canvas[::-1])
+        shared.say_fit(args.key_grid, options["key_grid"].size, pipe.recipe.layout.canvas[::-1])
 
     from ..loading import attach_add_ons
 

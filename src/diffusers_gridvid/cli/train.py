@@ -10,6 +10,8 @@ from .shared import COUNT, number
 
 _DIRECT = (
     "base",
+    "vae",
+    "first_cell_first",
     "recipe",
     "seed",
     "width",
@@ -29,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--base", help="a Stable Diffusion folder, Hub id or .safetensors file; starter; or scratch (the default)"
     )
+    parser.add_argument("--vae", help="with --base scratch: a trained VAE, such as stabilityai/sd-vae-ft-mse")
     parser.add_argument("--recipe", choices=["fast", "paper"], help="default: fast")
     parser.add_argument("--dry-run", action="store_true", help="report on the data and the cost, and train nothing")
     parser.add_argument("--seed", type=shared.SEED)
@@ -43,6 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--grid", type=number(int, 2, 8), help="4 draws 16 frames in one grid, with no interpolation")
     parser.add_argument("--freeze", choices=["convolutions", "attention"])
     parser.add_argument("--no-previous-grid", dest="previous_grid", action="store_false", default=None)
+    parser.add_argument(
+        "--first-cell-first",
+        action=argparse.BooleanOptionalAction,
+        help="draw a video's first frame alone, and the rest of its key grid around it",
+    )
     parser.add_argument("--mixed-precision", choices=["auto", "no", "fp16", "bf16"])
     parser.add_argument(
         "--only", nargs="+", default=[], metavar="NETWORK", help="train just these for now, such as key"

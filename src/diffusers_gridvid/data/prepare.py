@@ -5,14 +5,16 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
+from accelerate import Accelerator
+from diffusers import AutoencoderKL
 from tqdm.auto import tqdm
 
 from ..engine.codecs import Codec, check_finite
 from ..engine.frames import to_signal
 from ..engine.settings import GridConfig
+from ..grid.layout import Layout
 from ..media.read import VideoError
 from .cache import FrameCache
 from .clip import Clip, Rejection
@@ -43,8 +45,10 @@ def too_short(network: str, span: Span, fps: float) -> str:
     )
 
 
-def latent_cache(folder: Path, grid: GridConfig, vae: Any, autocast: Callable[[], Any]) -> FrameCache:
-    canvas = Codec(vae, grid, vae.device)
+def latent_cache(
+    folder: Path, grid: GridConfig, vae: AutoencoderKL, autocast: Callable[[], torch.autocast]
+) -> FrameCache:
+    codec = Codec(vae, Layout(1, grid.height, grid.width), vae.device)
     digest = hashlib.sha256(repr(vae.config.scaling_factor).encode())
     for weight in vae.state_dict().values():
         digest.update(weight.float().contiguous().numpy(force=True).tobytes())
@@ -52,13 +56,17 @@ def latent_cache(folder: Path, grid: GridConfig, vae: Any, autocast: Callable[[]
     @torch.no_grad()
     def encode(frames: torch.Tensor) -> torch.Tensor:
         with autocast():
-            return check_finite(canvas.encode(to_signal(frames)), "VAE").to("cpu", torch.float16)
+            return check_finite(codec.encode(to_signal(frames)), "VAE").to("cpu", torch.float16)
 
     return FrameCache(folder, grid.size, grid.fps, encode, digest.hexdigest())
 
 
 def prepare(
-    clips: Callable[[], Iterable[Clip | Rejection]], folder: Path, grid: GridConfig, vae: Any, accelerator: Any
+    clips: Callable[[], Iterable[Clip | Rejection]],
+    folder: Path,
+    grid: GridConfig,
+    vae: AutoencoderKL | None,
+    accelerator: Accelerator,
 ) -> Prepared:
     """Cache each clip's latents, or its pixels if `vae` is `None`. A clip that cannot be used is named and skipped."""
     bf16 = accelerator.mixed_precision == "bf16"  # Some VAEs overflow in fp16.

@@ -1,16 +1,14 @@
-"""How frames become cells, and cells a UNet's inputs. Training and inference both build conditions here."""
+"""How frames become cells, and cells the latents that a UNet sees.
 
-from collections.abc import Sequence
-from typing import Any
+Pixels run from -1 to 1, and everything is float32 outside the networks. A grid's cells are `(N, B, C, h, w)`, and
+which of them are known is `(N, B)`.
+"""
 
 import torch
+from diffusers import AutoencoderKL
 from diffusers.pipelines.stable_diffusion.pipeline_stable_diffusion_instruct_pix2pix import retrieve_latents
 
 from ..grid.layout import Layout, prefill, whiten
-from .settings import GridConfig
-
-Cells = Sequence[torch.Tensor]
-MaskedCells = Sequence[torch.Tensor | None]
 
 
 def check_finite(tensor: torch.Tensor, network: str) -> torch.Tensor:
@@ -22,22 +20,28 @@ def check_finite(tensor: torch.Tensor, network: str) -> torch.Tensor:
     return tensor
 
 
+def latent_factor(vae: AutoencoderKL) -> int:
+    """Pixels along the side of one latent."""
+    return 2 ** (len(vae.config.block_out_channels) - 1)
+
+
 class Codec:
-    """The `fast` recipe: a cell is one frame's scaled latent, `(B, C, h, w)`, and a grid is cells side by side.
+    """A cell is one frame's scaled latent, and a grid is cells side by side. `layout` is the grid's, in pixels."""
 
-    Pixels run from -1 to 1. Everything is float32 outside the networks.
-    """
+    cells_are_latents = True
 
-    def __init__(self, vae: Any, config: GridConfig, device: torch.device) -> None:
-        self.vae, self.config, self.device = vae, config, device
+    def __init__(self, vae: AutoencoderKL, layout: Layout, device: torch.device) -> None:
+        self.vae, self.layout, self.device = vae, layout, device
+        self.factor = factor = latent_factor(vae)
         self._dtype, self._scale = vae.dtype, vae.config.scaling_factor
-        factor = 2 ** (len(vae.config.block_out_channels) - 1)
-        height, width = config.canvas
-        tile = factor * (config.side if config.recipe == "fast" else 1)
-        if height % tile or width % tile:
-            raise ValueError(f"Frames of {config.width}x{config.height} do not fit this VAE's {factor}-pixel latents.")
-        self.grid_shape = (vae.config.latent_channels, height // factor, width // factor)
-        self.layout = Layout(config.side, config.height // factor, config.width // factor)
+        encoded = (layout.height, layout.width) if self.cells_are_latents else layout.canvas
+        if any(side % factor for side in encoded):
+            raise ValueError(
+                f"Frames of {layout.width}x{layout.height} do not fit this VAE: width and height must be multiples of "
+                f"{factor}."
+            )
+        self.grid_shape = (vae.config.latent_channels, layout.canvas[0] // factor, layout.canvas[1] // factor)
+        self._latent_layout = Layout(layout.side, layout.height // factor, layout.width // factor)
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
         pixels = pixels.to(self.device, self._dtype, memory_format=torch.channels_last)
@@ -50,63 +54,58 @@ class Codec:
     def to_cell(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.encode(pixels)
 
-    def to_pixels(self, cell: torch.Tensor, frame: int = 0) -> torch.Tensor:
+    def to_pixels(self, cell: torch.Tensor) -> torch.Tensor:
         return self.decode(cell)
 
-    def to_grid(self, cells: Cells) -> torch.Tensor:
-        """The latents that a UNet denoises."""
-        return self.layout.pack(cells)
+    def to_grid(self, cells: torch.Tensor) -> torch.Tensor:
+        """The latents that a UNet denoises. One cell alone is a grid too."""
+        return cells[0] if len(cells) == 1 else self._latent_layout.pack(cells)
 
     def from_grid(self, latents: torch.Tensor) -> list[torch.Tensor]:
-        return self.layout.unpack(latents)
+        return self._latent_layout.unpack(latents)
 
-    def condition(self, cells: MaskedCells, previous: Cells) -> torch.Tensor:
-        """A window's eight extra channels: the masked grid, then the previous grid or zeros."""
-        masked = self._condition_grid(self._mask(cells, previous))
-        shown = self._condition_grid(previous) if previous else torch.zeros_like(masked)
-        return torch.cat([masked, shown], dim=1)
-
-    def hold(self, cells: MaskedCells) -> tuple[torch.Tensor, torch.Tensor]:
-        """A key grid with its known cells clean, and the mask that is true on them."""
-        like = next(cell for cell in cells if cell is not None)
-        clean = self.layout.pack([torch.zeros_like(like) if cell is None else cell for cell in cells])
-        return clean, self.layout.pack([torch.full_like(like[:, :1], cell is not None) for cell in cells]).bool()
-
-    def _mask(self, cells: MaskedCells, previous: Cells) -> Cells:
-        return prefill(cells)
-
-    def _condition_grid(self, cells: Cells) -> torch.Tensor:
+    def to_condition(self, cells: torch.Tensor) -> torch.Tensor:
+        """A grid as the extra channels of an interpolation UNet."""
         return self.to_grid(cells)
+
+    def blank_out(self, cells: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
+        """The cells of a masked grid."""
+        return prefill(cells, known)
+
+    def known_latents(self, known: torch.Tensor) -> torch.Tensor:
+        """The mask `(B, 1, h, w)` of a grid's latents that lie in known cells."""
+        size = self._latent_layout.height, self._latent_layout.width
+        return self.to_grid(known[..., None, None, None].expand(-1, -1, 1, *size).float()).bool()
+
+    def round_trip_psnr(self, pixels: torch.Tensor) -> float:
+        """Of the image that the VAE reconstructs worst."""
+        error = (self.decode(self.encode(pixels)) - pixels.to(self.device)) / 2
+        return -10 * error.square().mean((1, 2, 3)).max().log10().item()
 
 
 class PaperCodec(Codec):
-    """The `paper` recipe: a cell is a frame's pixels, and grids pass through the VAE whole, gutters and all."""
+    """A cell is a frame's pixels, and grids pass through the VAE whole, gutters and all."""
+
+    cells_are_latents = False
 
     def to_cell(self, pixels: torch.Tensor) -> torch.Tensor:
         return pixels.to(self.device)
 
-    def to_pixels(self, cell: torch.Tensor, frame: int = 0) -> torch.Tensor:
+    def to_pixels(self, cell: torch.Tensor) -> torch.Tensor:
         return cell
 
-    def to_grid(self, cells: Cells) -> torch.Tensor:
-        return self.encode(self.config.layout.pack(cells))
+    def to_grid(self, cells: torch.Tensor) -> torch.Tensor:
+        return self.encode(self.layout.pack(cells))
 
     def from_grid(self, latents: torch.Tensor) -> list[torch.Tensor]:
-        return self.config.layout.unpack(self.decode(latents))
+        return self.layout.unpack(self.decode(latents))
 
-    def _mask(self, cells: MaskedCells, previous: Cells) -> Cells:
-        # A next key grid knows no cell, so its masked grid is one constant image.
-        return whiten(cells, next(cell for cell in (*cells, *previous) if cell is not None))
-
-    def _condition_grid(self, cells: Cells) -> torch.Tensor:
+    def to_condition(self, cells: torch.Tensor) -> torch.Tensor:
         return self.to_grid(cells) / self._scale  # InstructPix2Pix takes its conditions unscaled.
 
+    def blank_out(self, cells: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
+        return whiten(cells, known)
 
-def make_codec(vae: Any, config: GridConfig, device: torch.device) -> Codec:
-    return (PaperCodec if config.recipe == "paper" else Codec)(vae, config, device)
-
-
-def round_trip_psnr(canvas: Codec, pixels: torch.Tensor) -> float:
-    """Of the image that the VAE reconstructs worst."""
-    error = (canvas.decode(canvas.encode(pixels)) - pixels.to(canvas.device)) / 2
-    return -10 * error.square().mean((1, 2, 3)).max().log10().item()
+    def known_latents(self, known: torch.Tensor) -> torch.Tensor:
+        """None: every latent of a grid that is encoded whole depends on all its cells."""
+        return known.new_zeros(known.shape[1], 1, *self.grid_shape[1:])

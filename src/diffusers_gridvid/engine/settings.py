@@ -1,22 +1,22 @@
 """What a checkpoint records about itself: recipe, geometry, frame rate and sampling settings."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from ..grid.layout import Layout
-from ..grid.plans import Planner
-from ..grid.steps import GAPS_BY_HALVES_AND_THIRDS, GAPS_BY_THIRDS
+from ..grid.steps import KEY_STRIDE
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 PAPER_MARGIN = 2
 PAPER_PREFIX = "Fill in the blanks, "
 MAX_STEPS = 1000
 TURBO_STEPS = 4
+LONGEST_WARP = {"diffusion": 0, "mixed": 3, "warp": math.inf}
+"""For each kind of in-betweens, the longest gap that is warped. Longer ones get a window."""
 
 
-def check_count(name: str, value: Any, most: float = math.inf) -> None:
+def check_count(name: str, value: object, most: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
         limits = "of at least 1" if most == math.inf else f"from 1 to {most:,}"
         raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
@@ -36,21 +36,22 @@ class Sampling:
     interpolation_guidance_scale: float = 1.0
     image_guidance_scale: float = 1.0
     """How strongly a window follows its masked and previous grids."""
+    guidance_rescale: float = 0.0
     camera_hold: float = 1.0
     """For a stock checkpoint: the share of a key frame's steps that hold what the one before showed. 0 is
     Text2Video-Zero as published."""
+    in_betweens: str = "diffusion"
+    """What draws the frames between key frames: one of `LONGEST_WARP`."""
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
+        numbers = asdict(self)
+        if numbers.pop("in_betweens") not in list(LONGEST_WARP):
+            raise ValueError(f"in_betweens must be one of {', '.join(LONGEST_WARP)}, not {self.in_betweens!r}.")
+        for name, value in numbers.items():
             if name.endswith("steps"):
                 check_count(name, value, MAX_STEPS)
             elif not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
-
-
-# Section 4.1 gives the steps. It gives no guidance, so the scales are the defaults of the two parent pipelines.
-PAPER_SAMPLING = Sampling(80, 7.5, 1.0, 20, 7.5, 1.5)
-_DEFAULT_SAMPLING = {"fast": Sampling(), "paper": PAPER_SAMPLING, "stock": Sampling(50, interpolation_steps=2)}
 
 
 @dataclass(frozen=True)
@@ -67,19 +68,21 @@ class GridConfig:
     held_cells: int = 1
     """Key frames that a `fast` checkpoint holds in the next key grid."""
     previous_grid: bool = True
-    presets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    first_cell_first: bool = False
+    """Whether the opening frame is drawn alone, and then held while the rest of its key grid is drawn."""
+    own_warp: bool = False
+    """Whether the checkpoint has a warp network of its own in `warp/`, in place of the shipped one."""
+    presets: dict[str, dict[str, float | str]] = field(default_factory=dict)
     domain: dict[str, Any] | None = None
     """The only subjects, motions and scenes that the checkpoint knows; `None` for an open domain."""
     format: int = CHECKPOINT_FORMAT
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "GridConfig":
+        """Format 2 only added fields, whose defaults are what format 1 did."""
         if stored.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
             raise ValueError("This checkpoint was saved by a newer diffusers-gridvid. Upgrade to load it.")
-        config = cls(**stored)
-        if config.recipe not in _DEFAULT_SAMPLING:
-            raise ValueError(f"Unknown recipe {config.recipe!r}: use 'fast' or 'paper'.")
-        return config
+        return cls(**{**stored, "format": CHECKPOINT_FORMAT})
 
     @property
     def size(self) -> tuple[int, int]:
@@ -91,33 +94,11 @@ class GridConfig:
         return math.ceil(self.width / 8) * 8, math.ceil(self.height / 8) * 8
 
     @property
-    def planner(self) -> Planner:
-        paper = self.recipe == "paper"
-        gaps = (1,) if self.side > 2 else GAPS_BY_THIRDS if paper else GAPS_BY_HALVES_AND_THIRDS
-        return Planner(self.side**2, 0 if paper else self.held_cells, gaps)
+    def cells(self) -> int:
+        """In a key grid."""
+        return self.side**2
 
     @property
-    def layout(self) -> Layout:
-        """Of a grid in pixels."""
-        return Layout(self.side, self.height, self.width, PAPER_MARGIN if self.recipe == "paper" else 0)
-
-    @property
-    def canvas(self) -> tuple[int, int]:
-        """The height and width of the image that a UNet draws."""
-        return (self.height, self.width) if self.recipe == "stock" else self.layout.canvas
-
-    def sampling(self, preset: str = "default", **overrides: Any) -> Sampling:
-        """The checkpoint's settings for `preset`, under every override that is not `None`."""
-        built_in = {"default": _DEFAULT_SAMPLING[self.recipe], "paper": PAPER_SAMPLING}
-        if preset == "turbo" and preset not in self.presets:
-            raise ValueError(
-                "This checkpoint has no turbo preset, and would draw badly in so few steps. Distil one with "
-                "`gridvid train --turbo-steps`, or load an LCM LoRA and set num_inference_steps yourself."
-            )
-        if preset not in (known := sorted({*built_in, *self.presets})):
-            raise ValueError(f"Unknown preset {preset!r}. This checkpoint has: {', '.join(known)}.")
-        chosen = {name: value for name, value in overrides.items() if value is not None}
-        stored = self.presets.get(preset, {})
-        if unknown := stored.keys() - asdict(PAPER_SAMPLING).keys():
-            raise ValueError(f"The {preset} preset has no setting {', '.join(sorted(unknown))}.")
-        return replace(built_in.get(preset, Sampling()), **{**stored, **chosen})
+    def stride(self) -> int:
+        """Frames from one key frame to the next."""
+        return KEY_STRIDE if self.side == 2 else 1

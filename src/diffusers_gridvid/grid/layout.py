@@ -33,7 +33,7 @@ class Layout:
 
         return list(product(spans(self.height, self.canvas[0]), spans(self.width, self.canvas[1])))
 
-    def pack(self, cells: Sequence[torch.Tensor]) -> torch.Tensor:
+    def pack(self, cells: Sequence[torch.Tensor] | torch.Tensor) -> torch.Tensor:
         """Cells of `(..., height, width)` onto one canvas."""
         grid = cells[0].new_full((*cells[0].shape[:-2], *self.canvas), GUTTER_BLACK)
         for (rows, columns), cell in zip(self._boxes(), cells, strict=True):
@@ -44,17 +44,16 @@ class Layout:
         return [grid[..., rows, columns] for rows, columns in self._boxes()]
 
 
-def whiten(cells: Sequence[torch.Tensor | None], like: torch.Tensor) -> list[torch.Tensor]:
-    """The paper's masked grid (Figure 3): blank cells are white."""
-    return [torch.full_like(like, BLANK_WHITE) if cell is None else cell for cell in cells]
+def whiten(cells: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
+    """The paper's masked grid (Figure 3): blank cells are white. `cells` is `(N, B, C, H, W)` and `known` `(N, B)`."""
+    return cells.where(known[..., None, None, None], BLANK_WHITE)
 
 
-def prefill(cells: Sequence[torch.Tensor | None]) -> list[torch.Tensor]:
-    """Each blank cell as the time-weighted blend of the known cells on either side of it."""
-    known = {index: cell for index, cell in enumerate(cells) if cell is not None}
-
-    def blend(index: int) -> torch.Tensor:
-        before, after = max(k for k in known if k < index), min(k for k in known if k > index)
-        return known[before].lerp(known[after], (index - before) / (after - before))
-
-    return [known[index] if index in known else blend(index) for index in range(len(cells))]
+def prefill(cells: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
+    """Each blank cell as the time-weighted blend of the known cells on either side of it. Shapes are as in `whiten`."""
+    count, batch = known.shape
+    cell, video = torch.arange(count, device=known.device)[:, None], torch.arange(batch, device=known.device)
+    before = cell.where(known, 0).cummax(0).values
+    after = cell.where(known, count - 1).flip(0).cummin(0).values.flip(0)
+    share = (cell - before) / (after - before).clamp(min=1)
+    return cells[before, video].lerp(cells[after, video], share[..., None, None, None])

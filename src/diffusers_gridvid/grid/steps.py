@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, combinations_with_replacement, pairwise, repeat
-from typing import Any, Literal
+from itertools import chain, combinations_with_replacement, repeat
+from typing import Generic, Literal, TypeVar
 
-Role = Literal["key", "next_key", "coarse", "fine", "half"]
-WINDOW_ROLES = ("coarse", "fine", "half")
+Role = Literal["key", "next_key", "coarse", "fine", "half", "warp"]
+WINDOW_ROLES: tuple[Role, ...] = ("coarse", "fine", "half")
+Content = TypeVar("Content")
 KEY_STRIDE = 9
 GAPS_BY_THIRDS = (9, 3, 1)
 GAPS_BY_HALVES_AND_THIRDS = (9, 8, 6, 4, 3, 2, 1)
@@ -14,7 +15,7 @@ GAPS_BY_HALVES_AND_THIRDS = (9, 8, 6, 4, 3, 2, 1)
 
 @dataclass(frozen=True)
 class Step:
-    """One grid to draw."""
+    """Frames to draw together: a grid, or a gap for the warp to fill."""
 
     role: Role
     frames: tuple[int, ...]
@@ -25,6 +26,8 @@ class Step:
     """The cells to keep. A key grid that runs past a change of prompt, or into an ending, keeps only some."""
     previous: tuple[int, ...] = ()
     """The frames of the previous grid, if there is one."""
+    first: bool = False
+    """Whether no UNet has run before this step, so that it takes the caller's own `latents`."""
 
     @property
     def start(self) -> int:
@@ -33,11 +36,11 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Given:
+class Given(Generic[Content]):
     """A frame that the user supplied."""
 
     frame: int
-    content: Any
+    content: Content
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Copy:
     source: int
 
 
-Plan = Iterator[Step | Given | Copy]
+Plan = Iterator[Step | Given[Content] | Copy]
 
 
 def window(start: int, stride: int, parts: int, since: int = 0) -> Step:
@@ -60,14 +63,15 @@ def window(start: int, stride: int, parts: int, since: int = 0) -> Step:
     return Step(role, frames, (0, *range(parts, 4)), tuple(range(1, parts)), previous if previous[0] >= since else ())
 
 
-def fill_gap(start: int, end: int, since: int = 0) -> Iterator[Step]:
-    """Windows for every frame between two known ones, depth first, so that frames complete in order (3.3)."""
-    if end - start > 1:
-        parts = 3 if (end - start) % 3 == 0 else 2
-        stride = (end - start) // parts
-        yield window(start, stride, parts, since)
-        for left, right in pairwise(range(start, end + 1, stride)):
-            yield from fill_gap(left, right, since)
+def key_step(cells: int, stride: int, known: tuple[int, ...] = ()) -> Step:
+    """A key grid from frame 0, which draws every cell that is not `known`."""
+    new = tuple(cell for cell in range(cells) if cell not in known)
+    return Step("key", tuple(range(0, cells * stride, stride)), known, new)
+
+
+def warp_step(start: int, end: int) -> Step:
+    """Every frame between two known ones, moved there from both."""
+    return Step("warp", tuple(range(start, end + 1)), (0, end - start), tuple(range(1, end - start)))
 
 
 def split_span(span: int, gaps: tuple[int, ...], at_least: int = 1) -> Iterator[int]:

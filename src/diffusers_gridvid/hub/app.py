@@ -32,7 +32,7 @@ def draw_for_visitor(
     stream = pipe.stream(prompt, count, generator=torch.Generator().manual_seed(seed), **inputs)
     # The seed gives the video's own first key grid. A clip or an ending changes which cells that grid has.
     preview = None
-    if given is None and last_image is None and not loop and grid.recipe != "stock":
+    if given is None and last_image is None and not loop and pipe.recipe.draws_grids:
         preview = pipe.key_grid(prompt, image=image, generator=torch.Generator().manual_seed(seed)).images[0]
     yield preview, None, f"Seed {seed}. 0 of {count} frames."
     frames, shown = [], time.monotonic()

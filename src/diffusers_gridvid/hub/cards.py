@@ -4,14 +4,13 @@ import hashlib
 import re
 import shutil
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import torch
 from huggingface_hub import ModelCardData
 
 from ..media.write import write_video
-from ..pipelines.domain import list_subjects
+from ..pipelines.video import VideoPipeline
 from .facts import Facts
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -41,7 +40,7 @@ def as_text(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>&|#~!$:@{}]", lambda match: f"&#{ord(match[0])};", " ".join(str(value).split()))
 
 
-def render_card(pipe: Any, facts: Facts, model: str = LOCAL_MODEL, kind: str = "composite") -> str:
+def render_card(pipe: VideoPipeline, facts: Facts, model: str = LOCAL_MODEL, kind: str = "composite") -> str:
     """`kind` is "composite", "key" or "interpolation". `model` is where the card's snippet loads from."""
     metadata = ModelCardData(
         pipeline_tag="text-to-video",
@@ -63,27 +62,29 @@ def render_card(pipe: Any, facts: Facts, model: str = LOCAL_MODEL, kind: str = "
         facts=facts,
         prompt=[*facts.prompts, "a short description of the video"][0],
         grid=grid,
-        sampling=grid.sampling(),
-        subjects=list_subjects(grid.domain) if grid.domain else [],
+        sampling=pipe.sampling(),
+        subjects=pipe.domain.subjects if pipe.domain else [],
     )
     return seal(body)
 
 
-def render_samples(pipe: Any, prompts: list[str], folder: Path, kind: str = "composite") -> None:
+def render_samples(pipe: VideoPipeline, prompts: list[str], folder: Path, kind: str = "composite") -> None:
     """`samples/0.mp4` and so on, each with its number as the seed. A stage's samples show its own cells."""
     shutil.rmtree(folder / "samples", ignore_errors=True)
     for number, prompt in enumerate(prompts):
-        options, fps = {"generator": torch.Generator().manual_seed(number)}, pipe.grid_config.fps
-        frames = (pipe if kind == "composite" else pipe.key_stage)(prompt, **options).frames[0]
+        generator, fps = torch.Generator().manual_seed(number), pipe.grid_config.fps
+        frames = (pipe if kind == "composite" else pipe.key_grid)(prompt, generator=generator).frames[0]
         if kind == "interpolation":
-            frames = pipe.interpolation_stage(prompt, image=frames[0], last_image=frames[1], **options).frames[0]
+            frames = pipe.interpolation_stage(
+                prompt, image=frames[0], last_image=frames[1], generator=generator
+            ).frames[0]
         write_video(frames, folder / "samples" / f"{number}.mp4", fps if kind == "composite" else 2)
         if kind == "interpolation" and not number:  # The card's snippet starts from these.
             frames[0].save(folder / "samples" / "first.png")
             frames[-1].save(folder / "samples" / "last.png")
 
 
-def write_card(pipe: Any, facts: Facts, folder: Path) -> None:
+def write_card(pipe: VideoPipeline, facts: Facts, folder: Path) -> None:
     """Samples and a card for the checkpoint in `folder`. An edited card stays as it is."""
     render_samples(pipe, facts.prompts, folder)
     readme = folder / "README.md"

@@ -30,7 +30,7 @@ def publish_model(
 ) -> list[str]:
     """Returns the prompts of the card's samples."""
     pipe = load_pipeline(folder, device="cpu", dtype=torch.float32)
-    if pipe.grid_config.recipe == "stock":
+    if not pipe.recipe.draws_grids:
         raise ValueError(f"{folder} is a stock Stable Diffusion checkpoint, with nothing trained to publish.")
     facts = Facts.load(folder)
     edited = None if overwrite_card else _edited_card(folder, destination, kind)
@@ -101,10 +101,6 @@ def _widget_prompts(card: str) -> list[str]:
 
 def _write_server(folder: Path, name: str, ending: str = "") -> None:
     """One of `hub/`'s programs with the modules that it imports, since this package is not installed where it runs."""
-    files = [
-        _PACKAGE / part
-        for part in ("grid/images.py", "media/read.py", "media/write.py", "hub/serving.py", f"hub/{name}")
-    ]
-    (folder / name).write_text(join_modules(files) + ending, encoding="utf-8")
+    (folder / name).write_text(join_modules([_PACKAGE / "hub" / name]) + ending, encoding="utf-8")
     pins = [f"{package}=={version(package)}" for package in _SERVING]
     (folder / "requirements.txt").write_text("\n".join([*pins, "torch", ""]))

@@ -1,1 +1,1 @@
-"""The stages, the composite and the executor. With `grid/`, this is the code that a checkpoint carries."""
+"""The public diffusers classes, their loading and their saving."""

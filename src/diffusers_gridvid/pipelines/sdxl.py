@@ -4,130 +4,136 @@ from typing import Any
 
 import torch
 from diffusers import (
-    DiffusionPipeline,
-    StableDiffusionMixin,
+    AutoencoderKL,
+    AutoencoderTiny,
+    ControlNetModel,
+    SchedulerMixin,
     StableDiffusionXLInstructPix2PixPipeline,
     StableDiffusionXLPipeline,
+    UNet2DConditionModel,
 )
-from diffusers.loaders import IPAdapterMixin, StableDiffusionXLLoraLoaderMixin, TextualInversionLoaderMixin
+from transformers import (
+    CLIPTextModel,
+    CLIPTextModelWithProjection,
+    CLIPTokenizer,
+    CLIPVisionModelWithProjection,
+    ImageProcessingMixin,
+)
 
-from ..engine.codecs import Codec
-from .interpolation import WindowStage
-from .key_grid import KeyStage
-from .text import Text
-from .video import GridVideo
+from ..engine.conditions import Text
+from .base import GridPipeline
+from .components import GRID_COMPONENTS, GRID_UNETS
+from .stages import KeyStage, WindowStage
+from .video import VideoPipeline
 
 
-class XLParts:
+class XLPipeline(GridPipeline):
     """What all three do differently."""
 
-    vae: Any
-    encode_prompt: Any
-    _execution_device: Any
-
-    def embed(self, prompts: list[str]) -> Text:
-        states, _, pooled, _ = self.encode_prompt(
-            prompts, device=self._execution_device, do_classifier_free_guidance=False
+    def embed(self, prompts: list[str], clip_skip: int | None = None, lora_scale: float | None = None) -> Text:
+        states, _, pooled, _ = StableDiffusionXLPipeline.encode_prompt(
+            self,
+            prompts,
+            device=self._execution_device,
+            do_classifier_free_guidance=False,
+            lora_scale=lora_scale,
+            clip_skip=clip_skip,
         )
         return Text(states, pooled)
 
-    def make_codec(self) -> Codec:
+    def _ready_vae(self) -> AutoencoderKL:
         if self.vae.dtype == torch.float16 and self.vae.config.force_upcast:
             self.vae.float()  # SDXL's own VAE overflows in float16.
-        return super().make_codec()  # type: ignore[misc]
+        return self.vae
+
+    def _register_grid_config(self, stored: dict[str, Any] | None, trained: bool = True) -> None:
+        if stored and stored.get("format") == 1:  # It was trained and sampled with the empty prompt encoded.
+            self.register_to_config(force_zeros_for_empty_prompt=False)
+        super()._register_grid_config(stored, trained)
 
 
-class KeyGridXLPipeline(XLParts, KeyStage, StableDiffusionXLPipeline):
+class KeyGridXLPipeline(KeyStage, XLPipeline, StableDiffusionXLPipeline):
     """`KeyGridPipeline` for SDXL."""
 
     _optional_components = ["feature_extractor", "image_encoder", "controlnet"]
 
     def __init__(
         self,
-        vae: Any,
-        text_encoder: Any,
-        text_encoder_2: Any,
-        tokenizer: Any,
-        tokenizer_2: Any,
-        unet: Any,
-        scheduler: Any,
-        image_encoder: Any = None,
-        feature_extractor: Any = None,
-        controlnet: Any = None,
+        vae: AutoencoderKL | AutoencoderTiny,
+        text_encoder: CLIPTextModel,
+        text_encoder_2: CLIPTextModelWithProjection,
+        tokenizer: CLIPTokenizer,
+        tokenizer_2: CLIPTokenizer,
+        unet: UNet2DConditionModel,
+        scheduler: SchedulerMixin,
+        image_encoder: CLIPVisionModelWithProjection | None = None,
+        feature_extractor: ImageProcessingMixin | None = None,
+        controlnet: ControlNetModel | None = None,
         force_zeros_for_empty_prompt: bool = True,
         grid_config: dict | None = None,
     ) -> None:
         parts = vae, text_encoder, text_encoder_2, tokenizer, tokenizer_2, unet, scheduler
-        StableDiffusionXLPipeline.__init__(
-            self, *parts, image_encoder, feature_extractor, force_zeros_for_empty_prompt, False
-        )
+        super().__init__(*parts, image_encoder, feature_extractor, force_zeros_for_empty_prompt, add_watermarker=False)
         self.register_modules(controlnet=controlnet)
         self._register_grid_config(grid_config)
 
 
-class GridXLInterpolationPipeline(XLParts, WindowStage, StableDiffusionXLInstructPix2PixPipeline):
+class GridXLInterpolationPipeline(WindowStage, XLPipeline, StableDiffusionXLInstructPix2PixPipeline):
     """`GridInterpolationPipeline` for SDXL."""
 
     def __init__(
         self,
-        vae: Any,
-        text_encoder: Any,
-        text_encoder_2: Any,
-        tokenizer: Any,
-        tokenizer_2: Any,
-        unet: Any,
-        scheduler: Any,
+        vae: AutoencoderKL | AutoencoderTiny,
+        text_encoder: CLIPTextModel,
+        text_encoder_2: CLIPTextModelWithProjection,
+        tokenizer: CLIPTokenizer,
+        tokenizer_2: CLIPTokenizer,
+        unet: UNet2DConditionModel,
+        scheduler: SchedulerMixin,
         force_zeros_for_empty_prompt: bool = True,
         grid_config: dict | None = None,
     ) -> None:
         parts = vae, text_encoder, text_encoder_2, tokenizer, tokenizer_2, unet, scheduler
-        StableDiffusionXLInstructPix2PixPipeline.__init__(self, *parts, force_zeros_for_empty_prompt, False)
+        super().__init__(*parts, force_zeros_for_empty_prompt, add_watermarker=False)
         self._register_grid_config(grid_config)
 
 
-class GridXLText2VideoPipeline(
-    XLParts,
-    GridVideo,
-    DiffusionPipeline,
-    StableDiffusionMixin,
-    TextualInversionLoaderMixin,
-    StableDiffusionXLLoraLoaderMixin,
-    IPAdapterMixin,
-):
+class GridXLText2VideoPipeline(VideoPipeline, XLPipeline, StableDiffusionXLPipeline):
     """`GridText2VideoPipeline` for SDXL."""
 
     model_cpu_offload_seq = "text_encoder->text_encoder_2->image_encoder->vae->unet"
-    _optional_components = GridVideo.OPTIONAL_COMPONENTS
-    _lora_loadable_modules = [
-        "unet",
-        "text_encoder",
-        "text_encoder_2",
-        "interpolation_unet",
-        "fine_unet",
-        "next_key_unet",
-    ]
-    _key_class, _window_class = KeyGridXLPipeline, GridXLInterpolationPipeline
+    _optional_components = GRID_COMPONENTS
+    _lora_loadable_modules = ["unet", "text_encoder", "text_encoder_2", *GRID_UNETS]
+    key_stage_class, interpolation_stage_class = KeyGridXLPipeline, GridXLInterpolationPipeline
 
     def __init__(
         self,
-        vae: Any,
-        text_encoder: Any,
-        text_encoder_2: Any,
-        tokenizer: Any,
-        tokenizer_2: Any,
-        unet: Any,
-        scheduler: Any,
-        interpolation_unet: Any = None,
-        interpolation_scheduler: Any = None,
-        fine_unet: Any = None,
-        next_key_unet: Any = None,
-        turbo_unet: Any = None,
-        controlnet: Any = None,
-        image_encoder: Any = None,
-        feature_extractor: Any = None,
+        vae: AutoencoderKL | AutoencoderTiny,
+        text_encoder: CLIPTextModel,
+        text_encoder_2: CLIPTextModelWithProjection,
+        tokenizer: CLIPTokenizer,
+        tokenizer_2: CLIPTokenizer,
+        unet: UNet2DConditionModel,
+        scheduler: SchedulerMixin,
+        interpolation_unet: UNet2DConditionModel | None = None,
+        interpolation_scheduler: SchedulerMixin | None = None,
+        fine_unet: UNet2DConditionModel | None = None,
+        next_key_unet: UNet2DConditionModel | None = None,
+        turbo_unet: UNet2DConditionModel | None = None,
+        controlnet: ControlNetModel | None = None,
+        image_encoder: CLIPVisionModelWithProjection | None = None,
+        feature_extractor: ImageProcessingMixin | None = None,
         force_zeros_for_empty_prompt: bool = True,
         grid_config: dict | None = None,
     ) -> None:
-        arguments = dict(locals())
-        DiffusionPipeline.__init__(self)
-        self._register(arguments)
+        parts = vae, text_encoder, text_encoder_2, tokenizer, tokenizer_2, unet, scheduler
+        super().__init__(*parts, image_encoder, feature_extractor, force_zeros_for_empty_prompt, add_watermarker=False)
+        self.register_modules(
+            interpolation_unet=interpolation_unet,
+            interpolation_scheduler=interpolation_scheduler,
+            fine_unet=fine_unet,
+            next_key_unet=next_key_unet,
+            turbo_unet=turbo_unet,
+            controlnet=controlnet,
+        )
+        self._finish_init(grid_config)

@@ -1,63 +1,57 @@
-"""What the composite does, for SD and SDXL alike. Each method chooses a plan and streams it."""
+"""The composite pipeline, for SD and SDXL alike. Each method checks its request, chooses a plan, and streams it."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain, repeat, starmap
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import replace
+from itertools import chain, islice, repeat
 from operator import length_hint
 from typing import Any
 
 from PIL import Image
 
-from ..engine.codecs import Codec
-from ..engine.settings import check_count
+from ..drawers.edit import AnyEditor, EditDrawer, prepare_editor
+from ..drawers.warp import WarpDrawer
+from ..engine.call import Call
+from ..engine.executor import execute
+from ..engine.frames import Frame, Picture, Video, stack_frames, to_images, to_signal, unpack_image
+from ..engine.inputs import as_frames, as_image
+from ..engine.request import Prompts
+from ..engine.settings import LONGEST_WARP, check_count
+from ..engine.stream import FrameStream, GridVideoOutput
+from ..grid.gutters import find_cells
+from ..grid.plans import Planner, animate
+from ..grid.steps import KEY_STRIDE, Plan
 from ..media.cuts import mark_cuts, split_at
 from ..media.images import fit_frame
-from .checkpoint import check_output_type
-from .composite import Composite
-from .editing import edit_key_frames, prepare_editor
-from .job import Job, Prompts
-from .request import check_request, unpack_key_grid
-from .stock import StockCodec
-from .stream import FrameStream, GridVideoOutput
+from .components import CompositeParts
+from .stages import Pictures
 
 MAX_HELD_FRAMES = 100_000
+MAX_SMOOTH = 8
+_ONE_GRID_FRAMES = 3 * KEY_STRIDE + 1
 _CHECK_EVERY = 12
 
 
-def _fit_each(given: Any, size: tuple[int, int]) -> Any:
-    """Early, so that a large picture is scaled once, and not again for each use."""
-    if isinstance(given, list):
-        return [fit_frame(picture, size) for picture in given]
-    return None if given is None else fit_frame(given, size)
-
-
-class GridVideo(Composite):
+class VideoPipeline(CompositeParts):
     """In every method, `options` are the fields of `Sampling` and `Options`."""
 
     def __call__(
-        self,
-        prompt: Prompts = None,
-        num_frames: int = 28,
-        *,
-        output_type: str = "pil",
-        return_dict: bool = True,
-        **options: Any,
-    ) -> GridVideoOutput | tuple[Any]:
+        self, prompt: Prompts = None, num_frames: int = _ONE_GRID_FRAMES, *, return_dict: bool = True, **options: Any
+    ) -> GridVideoOutput | Any:
         """Draw whole videos. Takes all that `stream` does."""
         check_count("num_frames (use `stream` for more)", num_frames, MAX_HELD_FRAMES)
-        return self.stream(prompt, num_frames, output_type=output_type, **options).gather(return_dict)
+        return self.stream(prompt, num_frames, **options).gather(return_dict)
 
     def stream(
         self,
         prompt: Prompts = None,
-        num_frames: int | None = 28,
+        num_frames: int | None = _ONE_GRID_FRAMES,
         *,
-        image: Any = None,
-        last_image: Any = None,
-        video: Iterable[Any] | None = None,
-        key_grid: Any = None,
+        image: Pictures | None = None,
+        last_image: Pictures | None = None,
+        video: Video | None = None,
+        key_grid: Picture | None = None,
         loop: bool = False,
-        output_type: str = "pil",
+        smooth: int = 1,
         **options: Any,
     ) -> FrameStream:
         """Yield frames in order as they are ready, in constant memory. With `num_frames=None` there is no end.
@@ -70,81 +64,80 @@ class GridVideo(Composite):
             image: The first frame.
             last_image: The last frame.
             video: Frames to continue. They come first in the output.
-            key_grid: The first key grid as one image, such as a retouched result of `key_grid`.
+            key_grid: The first key grid as one image, such as a retouched result of `key_grid`. With warped
+                in-betweens it may be any 2x2 picture, and needs no prompt.
             loop: Make the last frame lead back into the first.
+            smooth: Give this many times `num_frames`, by warping, to play at as many times the rate.
         """
-        job = self._start_job(prompt, output_type, options)
-        job.settle_prompts(choose=all(given is None for given in (image, last_image, video, key_grid)))
-        check_request(job, num_frames, image, last_image, video, key_grid, loop)
-        image, last_image = (_fit_each(given, job.config.size) for given in (image, last_image))
-        start = () if image is None else [image]
-        key_frames = [] if key_grid is None else unpack_key_grid(key_grid, job.config.layout)
-        for picture in (image, last_image, *key_frames):
-            self.check_footage(picture)
-        plan = job.config.planner.video(
+        check_count("smooth", smooth, MAX_SMOOTH)
+        starts = {"image": image, "video": video, "key_grid": key_grid}
+        endings = {"last_image": last_image, "loop": loop or None}
+        _check_ends(num_frames, starts, endings)
+        if key_grid is not None and last_image is None and self._is_whole_video(prompt, num_frames, loop, options):
+            return self._animate(prompt, as_image(key_grid), num_frames, loop, smooth, options)
+
+        call = self._start_call(prompt, options, **starts, **endings)
+        self._settle_prompts(call, by_seed=all(given is None for given in (*starts.values(), last_image)))
+        call.request = replace(call.request, period=num_frames if loop else None)
+        _check_controls(call, num_frames)
+        start: Iterable[Frame] = () if image is None else [self._check_footage(call.given(image))]
+        if video is not None:
+            start = map(call.given, self._read(call, as_frames(video, call.request.config.fps)))
+        plan = self._planner(call).video(
             num_frames,
-            start=start if video is None else self._read(video, job),
-            key_frames=key_frames,
-            last=last_image,
+            start=start,
+            key_frames=() if key_grid is None else self._key_frames(call, as_image(key_grid)),
+            last=None if last_image is None else self._check_footage(call.given(last_image)),
             loop=loop,
-            changes=job.changes,
+            changes=call.request.changes,
         )
-        canvas = self._canvas(job, period=num_frames if loop else None)
-        return FrameStream(job, canvas, plan, output_type, num_frames, num_frames)
+        return self._stream_video(call, plan, num_frames, loop, smooth)
 
     def interpolate(
-        self, video: Iterable[Any], factor: int = 3, *, return_dict: bool = True, **rest: Any
-    ) -> GridVideoOutput | tuple[Any]:
+        self, video: Video, factor: int = 3, *, return_dict: bool = True, **rest: Any
+    ) -> GridVideoOutput | Any:
         """Slow motion: `stream_interpolate`, gathered."""
         return self.stream_interpolate(video, factor, **rest).gather(return_dict)
 
     def stream_interpolate(
         self,
-        video: Iterable[Any],
+        video: Video,
         factor: int = 3,
         *,
         prompt: Prompts = "",
         find_cuts: bool = True,
-        output_type: str = "pil",
+        in_betweens: str = "diffusion",
         **options: Any,
     ) -> FrameStream:
         """Yield `(n - 1) * factor + 1` evenly spaced frames. The originals are fitted to size but not redrawn.
 
         Nothing is drawn across a scene cut. Turn `find_cuts` off for frames that are far apart, such as key frames.
         """
-        job = self._start_job(prompt, output_type, options)
-        factors = sorted(set(job.config.planner.gaps) - {1})
-        if not factors or job.config.recipe == "stock":
-            raise ValueError("Slow motion needs a trained interpolation stage, and this checkpoint has none.")
-        if factor not in factors:
+        if self.interpolation_unet is None and in_betweens != "warp":
+            raise ValueError("Slow motion by diffusion needs an interpolation UNet, and this checkpoint has none.")
+        call = self._start_call(prompt, {**options, "in_betweens": in_betweens})
+        planner, video = self._planner(call), as_frames(video)
+        if factor not in (factors := sorted(set(planner.gaps) - {1})):
             raise ValueError(f"This checkpoint slows video by {', '.join(map(str, factors))}, not by {factor!r}.")
-        total = max((length_hint(video) - 1) * factor + 1, 0)
-        frames = self._read(video, job)
-        plan = job.config.planner.slow_motion(
-            mark_cuts(frames) if find_cuts else zip(frames, repeat(False)), int(factor)
-        )
-        return FrameStream(job, self._canvas(job), plan, output_type, total)
+        total, images = max((length_hint(video) - 1) * factor + 1, 0), self._read(call, video)
+        marked = mark_cuts(images) if find_cuts else zip(images, repeat(False))
+        plan = planner.slow_motion(((call.given(image), cut) for image, cut in marked), int(factor))
+        return FrameStream(call, self._execute(call, plan), total)
 
     def edit(
-        self,
-        video: Iterable[Any],
-        instruction: str | None = None,
-        *,
-        return_dict: bool = True,
-        **rest: Any,
-    ) -> GridVideoOutput | tuple[Any]:
+        self, video: Video, instruction: str | None = None, *, return_dict: bool = True, **rest: Any
+    ) -> GridVideoOutput | Any:
         """Edit a video: `stream_edit`, gathered."""
         return self.stream_edit(video, instruction, **rest).gather(return_dict)
 
     def stream_edit(
         self,
-        video: Iterable[Any],
+        video: Video,
         instruction: str | None = None,
         *,
-        editor: Any = None,
+        editor: AnyEditor = None,
         editor_kwargs: dict[str, Any] | None = None,
         prompt: Prompts = "",
-        output_type: str = "pil",
         **options: Any,
     ) -> FrameStream:
         """Yield as many frames as `video` has: its key frames edited as grids, and the rest drawn between them.
@@ -156,35 +149,101 @@ class GridVideo(Composite):
             editor_kwargs: More arguments for each call of the editor.
             prompt: Describes the edited video to the interpolation stage.
         """
-        job = self._start_job(prompt, output_type, options)
-        total, frames, canvas = length_hint(video), self._read(video, job), self._canvas(job, still=True)
-        if isinstance(canvas, StockCodec):
-            frames = canvas.follow(frames)
-        editor = prepare_editor(editor, instruction, job, editor_kwargs or {})
-        shots = split_at(mark_cuts(frames))
-        plan = job.config.planner.redraw(shots, partial(edit_key_frames, editor=editor, layout=job.config.layout))
-        return FrameStream(job, canvas, plan, output_type, total)
+        call, video = self._start_call(prompt, options), as_frames(video)
+        if call.options.camera:
+            raise ValueError("An edit follows the motion of its source, so it takes no camera.")
+        total, shots = length_hint(video), split_at(mark_cuts(call.follow(self._read(call, video))))
+        edit = prepare_editor(call, editor, instruction, editor_kwargs or {})
+        drawer = EditDrawer(call, edit, self.recipe.resized(*call.request.config.size).layout)
+        return FrameStream(call, self._execute(call, self._planner(call).redraw(shots, drawer.draw_shot)), total)
 
-    def _start_job(self, prompt: Prompts, output_type: str, options: dict[str, Any]) -> Job:
-        check_output_type(output_type, self.grid_config)
-        return Job(self, self.grid_config, self.key_stage.embed, prompt, **options)
+    def _planner(self, call: Call) -> Planner:
+        return self.recipe.make_planner(call.sampling.in_betweens)
 
-    def _read(self, video: Iterable[Any], job: Job) -> Iterator[Image.Image]:
+    def _execute(self, call: Call, plan: Plan[Frame]) -> Iterator[Frame]:
+        # Taking the first steps now makes a plan that cannot work fail before the caller opens an output file.
+        plan = chain(list(islice(plan, 3)), plan)
+        drawers = self.recipe.make_drawers(call, self._networks(call.options.preset))
+        if LONGEST_WARP[call.sampling.in_betweens]:
+            drawers["warp"] = WarpDrawer(self.warp.to(call.device))
+        return execute(plan, drawers, self._planner(call).reach)
+
+    def _stream_video(
+        self, call: Call, plan: Plan[Frame], num_frames: int | None, loop: bool, smooth: int
+    ) -> FrameStream:
+        frames: Iterator[Frame] = islice(self._execute(call, plan), num_frames)
+        if smooth > 1:
+            frames = WarpDrawer(self.warp.to(call.device)).smooth(frames, smooth, loop)
+        return FrameStream(call, frames, num_frames and num_frames * smooth)
+
+    def _is_whole_video(self, prompt: Prompts, num_frames: int | None, loop: bool, options: dict[str, Any]) -> bool:
+        """Whether a given key grid needs only the warp, with no UNet to go on from it."""
+        if prompt is None and options.get("prompt_embeds") is None:
+            return options.get("in_betweens") in (None, "warp")
+        chosen = {"in_betweens": options["in_betweens"]} if options.get("in_betweens") else {}
+        warps = self.sampling(options.get("preset") or "default", **chosen).in_betweens == "warp"
+        return warps and not loop and num_frames is not None and num_frames <= _ONE_GRID_FRAMES
+
+    def _animate(
+        self,
+        prompt: Prompts,
+        grid: Image.Image,
+        num_frames: int | None,
+        loop: bool,
+        smooth: int,
+        options: dict[str, Any],
+    ) -> FrameStream:
+        """A 2x2 picture at its cells' own size. With a prompt, this is the start of the video that would follow."""
+        if num_frames is None:
+            raise ValueError("A key grid alone makes no endless video. Give num_frames, or a prompt to go on with.")
+        alone = prompt is None and options.get("prompt_embeds") is None
+        call = self._start_call("" if alone else prompt, {**options, "in_betweens": "warp"})
+        pixels, layout = to_signal(stack_frames([grid]))[0], self.recipe.layout
+        is_preview = not alone and layout.side == 2 and pixels.shape[1:] == layout.canvas
+        cells = [call.given_pixels(cell) for cell in (layout.unpack(pixels) if is_preview else find_cells(pixels))]
+        if loop:
+            plan = animate([*cells, cells[0]], num_frames)
+        else:
+            plan = animate(cells, (num_frames if alone else _ONE_GRID_FRAMES) - 1)
+        return self._stream_video(call, plan, num_frames, loop, smooth)
+
+    def _key_frames(self, call: Call, grid: Image.Image) -> list[Frame]:
+        height, width = call.codec.layout.canvas
+        if abs(grid.width / grid.height - width / height) > 0.02:
+            raise ValueError(f"key_grid must have the shape of {width}x{height}, not {grid.width}x{grid.height}.")
+        return [self._check_footage(call.given(cell)) for cell in to_images(unpack_image(grid, call.codec.layout))]
+
+    def _read(self, call: Call, video: Iterable[Picture]) -> Iterator[Image.Image]:
         """`video`'s frames at the checkpoint's size. The first is checked now, before any work."""
-        if isinstance(video, str | Image.Image) or not isinstance(video, Iterable):
-            raise TypeError("A video is an iterable of frames. For a file, pass read_video(path).")
 
-        def fit(number: int, frame: Any) -> Image.Image:
-            fitted = fit_frame(frame, job.config.size)
-            if number % _CHECK_EVERY == 0:  # The first frame alone may be a blank that the clip fades in from.
-                self.check_footage(fitted)
-            return fitted
+        def fit() -> Iterator[Image.Image]:
+            for number, picture in enumerate(video):
+                image = fit_frame(as_image(picture), call.request.config.size)
+                if number % _CHECK_EVERY == 0:  # The first frame alone may be a blank that the clip fades in from.
+                    self._check_footage(call.given(image))
+                yield image
 
-        frames = starmap(fit, enumerate(video))
-        if (first := next(frames, None)) is None:
+        images = fit()
+        if (first := next(images, None)) is None:
             raise ValueError("The video has no frames.")
-        return chain([first], frames)
+        return chain([first], images)
 
-    def _canvas(self, job: Job, **camera: Any) -> Codec:
-        canvas = self.make_codec()
-        return StockCodec(canvas.vae, job, **camera) if job.config.recipe == "stock" else canvas
+
+def _check_ends(num_frames: int | None, starts: dict[str, Any], endings: dict[str, Any]) -> None:
+    """A video has at most one start and one ending, and room to draw between them."""
+    for group in (starts, endings):
+        if len(names := [name for name, value in group.items() if value is not None]) > 1:
+            raise ValueError(f"{' and '.join(names)} cannot be used together.")
+        if names and group is endings and num_frames is None:
+            raise ValueError(f"{names[0]} needs num_frames: an endless video has no last frame.")
+    if num_frames is not None:
+        check_count("num_frames", num_frames)
+        video = starts["video"]
+        if isinstance(video, Sized) and not isinstance(video, str) and len(video) >= num_frames:
+            raise ValueError(f"num_frames={num_frames} counts the {len(video)} given frames, and leaves none to draw.")
+
+
+def _check_controls(call: Call, num_frames: int | None) -> None:
+    controls, needed = call.options.control_images, ((num_frames or 1) - 1) // call.request.config.stride + 1
+    if controls is not None and len(controls) < needed:
+        raise ValueError(f"control_images needs one image a key frame: {needed}, not {len(controls)}.")

@@ -40,6 +40,8 @@ class TrainConfig(_Settings):
 
     base: str
     """A Stable Diffusion folder, Hub id or single file; a grid checkpoint; "starter"; or "scratch"."""
+    vae: str | None = None
+    """With `base: scratch`: a trained VAE's folder or Hub id, in whose latents the new model learns."""
     recipe: Literal["fast", "paper"] = "fast"
     seed: NonNegativeInt = 0
     width: PositiveInt | None = None
@@ -52,6 +54,8 @@ class TrainConfig(_Settings):
     """Key frames that each next key grid holds. 2 carries motion on better; 1 draws a third fewer key grids."""
     previous_grid: bool = True
     """Whether a window sees the window before it."""
+    first_cell_first: bool | None = None
+    """Draw a video's first frame alone, then the rest of its key grid around it. By default, as the base does."""
     freeze: Literal["nothing", "convolutions", "attention"] = "nothing"
     lora_rank: NonNegativeInt = 0
     """0 trains every weight."""
@@ -62,7 +66,7 @@ class TrainConfig(_Settings):
     """0 keeps no average."""
     sprite_clips: PositiveInt = 27000
     """How many clips the sprite world renders."""
-    presets: dict[Literal["default", "turbo"], dict[str, int | float]] = {}
+    presets: dict[Literal["default", "turbo"], dict[str, int | float | str]] = {}
     """Sampling settings for the checkpoint to store. They win over measured ones."""
     sampler: dict[str, Any] = {}
     """Settings of the `fast` recipe's key scheduler, a `DPMSolverMultistepScheduler`."""

@@ -30,7 +30,7 @@ _SHEET_ROWS = 3  # For each network.
 def dry_run(setup: Setup, sheet: Path, accelerator: Accelerator) -> None:
     """Decodes every clip, then times a real pass of each network on a few of them in a temporary folder."""
     grid = setup.grid
-    patterns = {name: listed[0] for name, listed in patterns_by_network(grid).items()}
+    patterns = {name: listed[0] for name, listed in patterns_by_network(setup.recipe).items()}
     usable, totals, rows, trial = Counter[str](), Counter[str](), [], list[Clip]()
     began = time.perf_counter()
     for clip in tqdm(setup.clips(), "reading", unit=" clips", mininterval=1):
@@ -71,7 +71,7 @@ def _longest_shot(setup: Setup, clip: Clip, lengths: list[int]) -> list[Image.Im
     """Its start: enough for any example."""
     grid = setup.grid
     shot = next(islice(read_shots(clip, grid.size, grid.fps), lengths.index(max(lengths)), None))
-    return list(islice(shot, 2 * grid.planner.cells * grid.planner.stride))
+    return list(islice(shot, 2 * grid.cells * grid.stride))
 
 
 def _held(clip: Clip, frames: list[Image.Image]) -> Clip:

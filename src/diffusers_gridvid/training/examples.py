@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 
 from ..data.shots import ShotIndex, Span
-from ..engine.settings import GridConfig
-from ..grid.steps import Step, window
+from ..drawers.recipes import Recipe
+from ..grid.steps import Step, key_step, window
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,13 @@ class Pattern:
     """The share played in reverse. Between two known ends the pixels must overrule the caption, or loops fail."""
     mismatched: float = 0
     """The share whose known cells are from another clip, so that a new prompt can overrule the frame before it."""
+    opening: bool = False
+    """Whether it is the start of a video, which some clips do not show."""
 
     @property
     def span(self) -> Span:
         frames = sorted({*self.step.previous, *self.step.frames})
-        opening = self.step.role == "key" and not self.step.known and len(frames) > 1
-        return Span(frames[1] if len(frames) > 1 else 1, len(frames), opening)
+        return Span(frames[1] if len(frames) > 1 else 1, len(frames), self.opening)
 
 
 class Example(NamedTuple):
@@ -37,12 +38,6 @@ class Example(NamedTuple):
     shown: torch.Tensor
     """Where the known cells come from."""
     previous: torch.Tensor
-    conditioned: bool = True
-    """False if the masked and previous grids are dropped."""
-
-
-def _key(cells: int, stride: int, known: tuple[int, ...]) -> Step:
-    return Step("key", tuple(range(0, cells * stride, stride)), known, tuple(c for c in range(cells) if c not in known))
 
 
 def _windows(stride: int, parts: int, weight: float, backwards: float, previous: bool) -> list[Pattern]:
@@ -51,40 +46,49 @@ def _windows(stride: int, parts: int, weight: float, backwards: float, previous:
     return [first, Pattern(window(stride * parts, stride, parts), weight * 0.8, backwards)][: 1 + previous]
 
 
-def patterns_by_network(config: GridConfig) -> dict[str, list[Pattern]]:
+def patterns_by_network(recipe: Recipe) -> dict[str, list[Pattern]]:
     """What each of a checkpoint's UNets learns. The first pattern of each is the one it cannot do without."""
-    cells, stride, previous = config.side**2, config.planner.stride, config.previous_grid
-    opening = Pattern(_key(cells, stride, ()), 0.36)
-    if config.recipe == "paper":
-        following = tuple(range(cells * stride, 2 * cells * stride, stride))
-        networks = {
-            "key": [opening],
-            "interpolation": _windows(3, 3, 1, 0, previous),
-            "fine": _windows(1, 3, 1, 0, previous),
-            "next_key": [Pattern(Step("next_key", following, (), opening.step.new, opening.step.frames), 1)],
-        }
+    cells, stride, previous = recipe.config.cells, recipe.config.stride, recipe.config.previous_grid
+    networks = {"key": _key_grids(recipe)}
+    if stride > 1 and recipe.shares_window_unet:
+        networks["interpolation"] = [
+            *_windows(3, 3, 0.40, 0.1, previous),
+            *_windows(2, 3, 0.04, 0.1, previous),
+            *_windows(1, 3, 0.40, 0.1, previous),
+            *(pattern for gap in (1, 2, 3, 4) for pattern in _windows(gap, 2, 0.04, 0.1, previous)),
+        ]
+    elif stride > 1:
+        networks["interpolation"] = _windows(3, 3, 1, 0, previous)
+        networks["fine"] = _windows(1, 3, 1, 0, previous)
+    if not recipe.holds_cells:
+        first = key_step(cells, stride)
+        following = tuple(frame + cells * stride for frame in first.frames)
+        networks["next_key"] = [Pattern(Step("next_key", following, (), first.new, first.frames), 1)]
+    return networks
+
+
+def _key_grids(recipe: Recipe) -> list[Pattern]:
+    cells, stride = recipe.config.cells, recipe.config.stride
+    if not recipe.holds_cells:
+        return [Pattern(key_step(cells, stride), 1, opening=True)]
+    if recipe.config.first_cell_first:
+        openings = [
+            Pattern(key_step(cells, stride, (0,)), 0.3, opening=True),
+            Pattern(key_step(1, stride), 0.3, opening=True),
+        ]
     else:
-        # A bridge to a given ending may have little or no way to go, so it is also learnt at shorter strides.
-        bridges = {9: 0.08, 6: 0.04, 3: 0.03, 1: 0.01} if stride > 1 else {1: 0.16}
-        halves = [pattern for gap in (1, 2, 3, 4) for pattern in _windows(gap, 2, 0.04, 0.1, previous)]
-        networks = {
-            "key": [
-                opening,
-                Pattern(_key(cells, stride, (0,)), 0.16, mismatched=0.25),
-                Pattern(_key(cells, stride, (0, 1)), 0.32),
-                *(Pattern(_key(cells, s, (0, cells - 1)), weight, backwards=0.4) for s, weight in bridges.items()),
-            ],
-            "interpolation": [
-                *_windows(3, 3, 0.40, 0.1, previous),
-                *_windows(2, 3, 0.04, 0.1, previous),
-                *_windows(1, 3, 0.40, 0.1, previous),
-                *halves,
-            ],
-        }
-    return {name: patterns for name, patterns in networks.items() if stride > 1 or name.endswith("key")}
+        openings = [Pattern(key_step(cells, stride), 0.36, opening=True)]
+    # A bridge to a given ending may have little or no way to go, so it is also learnt at shorter strides.
+    bridges = {9: 0.08, 6: 0.04, 3: 0.03, 1: 0.01} if stride > 1 else {1: 0.16}
+    return [
+        *openings,
+        Pattern(key_step(cells, stride, (0,)), 0.16, mismatched=0.25),
+        Pattern(key_step(cells, stride, (0, 1)), 0.32),
+        *(Pattern(key_step(cells, gap, (0, cells - 1)), weight, backwards=0.4) for gap, weight in bridges.items()),
+    ]
 
 
-STILL_PATTERNS = [Pattern(_key(1, 1, ()), 1)]
+STILL_PATTERNS = [Pattern(key_step(1, 1), 1)]
 
 
 @dataclass
@@ -109,8 +113,8 @@ class Examples:
         offsets = [frame // shot.spacing for frame in (*step.previous, *step.frames)]
         reach = offsets[-1]
         # With fewer than two known cells the caption alone says what happens next, so it must be true there.
-        from_start = shot.opens != "anywhere" and step.role == "key" and len(step.known) < 2 and reach > 0
-        start = 0 if from_start else rng.randrange(shot.length - reach)
+        led_by_caption = pattern.opening or (step.role == "key" and len(step.known) == 1)
+        start = 0 if led_by_caption and shot.opens != "anywhere" else rng.randrange(shot.length - reach)
         backwards = rng.random() < pattern.backwards
         frames = self.shots.read(shot, [start + (reach - offset if backwards else offset) for offset in offsets])
         previous, cells = frames.split([len(step.previous), len(step.frames)])

@@ -36,7 +36,7 @@ def finish(run: Run) -> None:
     if "turbo" in run.patterns:
         turbo = {"num_inference_steps": TURBO_STEPS, "guidance_scale": 1.0, "interpolation_steps": 1}
         grid = replace(grid, presets=merge({"turbo": turbo}, grid.presets))
-    if grid.recipe == "fast" and "interpolation" in run.patterns and config.calibration_gaps:
+    if run.recipe.shares_window_unet and "interpolation" in run.patterns and config.calibration_gaps:
         held_back = run.data.held_back.count(Span(9, 2)) > 0
         shots = run.data.held_back if held_back else run.data.training
         settings, ratio = measure_windows(pipe, shots, config.calibration_gaps)

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from diffusers import AutoencoderKL, DPMSolverMultistepScheduler, UNet2DConditionModel
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+
+from ..engine.codecs import latent_factor
 
 _TOKENS, _TEXT_WIDTH = 77, 64
 
@@ -26,6 +29,18 @@ def miniature_vae() -> AutoencoderKL:
     # Training reads only the mean. Pin the variance near zero for tools that sample from the posterior.
     vae.quant_conv.weight.data[4:] = 0
     vae.quant_conv.bias.data[4:] = -12
+    return vae
+
+
+def borrowed_vae(name: str) -> AutoencoderKL:
+    """A trained VAE of SD's geometry, from its own folder or Hub repo or from a whole checkpoint's folder."""
+    subfolder = "vae" if Path(name, "vae").is_dir() else None
+    try:
+        vae = AutoencoderKL.from_pretrained(name, subfolder=subfolder, use_safetensors=True)
+    except OSError as error:
+        raise FileNotFoundError(f"No VAE at {name!r}: it is not a folder with one, or a Hub repo in reach.") from error
+    if (vae.config.latent_channels, latent_factor(vae)) != (4, 8):
+        raise ValueError(f"{name} does not have Stable Diffusion's latents: 4 channels for every 8x8 pixels.")
     return vae
 
 
@@ -78,9 +93,9 @@ def miniature_unet() -> UNet2DConditionModel:
     return unet
 
 
-def miniature_base(captions: Iterable[str]) -> dict[str, Any]:
+def miniature_base(captions: Iterable[str], vae: AutoencoderKL | None = None) -> dict[str, Any]:
     """The components of an untrained text-to-image pipeline."""
-    vae, tokenizer = miniature_vae(), miniature_tokenizer(captions)
+    vae, tokenizer = vae or miniature_vae(), miniature_tokenizer(captions)
     scheduler = DPMSolverMultistepScheduler(
         beta_schedule="squaredcos_cap_v2", prediction_type="v_prediction", timestep_spacing="trailing", steps_offset=1
     )

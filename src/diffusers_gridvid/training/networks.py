@@ -1,10 +1,9 @@
 """From a base's UNet to one that is ready to train, and from a stage's state to finished weights."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
-from diffusers import DDIMScheduler
+from diffusers import DDIMScheduler, SchedulerMixin, UNet2DConditionModel
 from diffusers.training_utils import cast_training_params
 
 from ..grid.steps import WINDOW_ROLES
@@ -16,7 +15,7 @@ _FULLY_TRAINED = ("conv_in", "conv_out", "class_embedding")
 
 
 @torch.no_grad()
-def widen(unet: Any, labelled: bool) -> None:
+def widen(unet: UNet2DConditionModel, labelled: bool) -> None:
     """Add inputs for the masked and previous grids (3.2), and role labels. They start at zero, changing nothing."""
     old = unet.conv_in
     unet.conv_in = torch.nn.Conv2d(3 * old.in_channels, old.out_channels, old.kernel_size, padding=old.padding)
@@ -32,7 +31,7 @@ def widen(unet: Any, labelled: bool) -> None:
     unet.register_to_config(_use_default_values=sorted(untouched))
 
 
-def window_scheduler(base: Any) -> DDIMScheduler:
+def window_scheduler(base: SchedulerMixin) -> DDIMScheduler:
     """v-prediction from pure noise (Lin et al., 2023), so that even one step gives a picture."""
     names = ("num_train_timesteps", "beta_start", "beta_end", "beta_schedule")
     return DDIMScheduler(
@@ -44,7 +43,7 @@ def window_scheduler(base: Any) -> DDIMScheduler:
     )
 
 
-def choose_trainable(unet: Any, config: TrainConfig) -> None:
+def choose_trainable(unet: UNet2DConditionModel, config: TrainConfig) -> None:
     """Leave gradients on just the weights that this run trains, adding a LoRA if it asks for one."""
     widened = unet.config.in_channels > unet.config.out_channels
 

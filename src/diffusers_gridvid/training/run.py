@@ -6,20 +6,23 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
 from accelerate import Accelerator
 from diffusers import DPMSolverMultistepScheduler, StableDiffusionPipeline, UNet2DConditionModel
+from transformers import CLIPTokenizer
 
 from ..data.clip import Clip, Rejection
 from ..data.prepare import Prepared, prepare
 from ..data.shots import ShotIndex
 from ..engine.settings import GridConfig
 from ..loading import load_pipeline
-from ..pipelines.text_to_video import GridText2VideoPipeline
+from ..pipelines.parts import LATENT_SCALE_KEY
+from ..pipelines.sd import GridText2VideoPipeline
+from ..pipelines.stages import OneGridPipeline
+from ..pipelines.video import VideoPipeline
 from .examples import STILL_PATTERNS, Examples, patterns_by_network
-from .miniature import miniature_base
+from .miniature import borrowed_vae, miniature_base
 from .networks import choose_trainable, load_trained, widen, window_scheduler
 from .samples import write_sample
 from .setup import Setup
@@ -42,10 +45,10 @@ class Run:
         self.setup, self.config, self.accelerator = setup, setup.config, accelerator
         self.output, self.folder = output, output / "training"
         self.clips: Callable[[], Iterable[Clip | Rejection]] = setup.clips
-        self.grid = setup.grid
-        self.patterns = patterns_by_network(self.grid)
+        self.grid, self.recipe = setup.grid, setup.recipe
+        self.patterns = patterns_by_network(self.recipe)
         if "turbo" in self.config.stages and self.config.stage("turbo").steps:
-            if self.grid.recipe == "paper":
+            if not self.recipe.holds_cells:
                 raise ValueError("Only the fast recipe can be distilled into a turbo preset.")
             self.patterns["turbo"] = self.patterns["key"]
         self.source = str(self.folder / "base") if setup.builds_base else self.config.base
@@ -67,7 +70,7 @@ class Run:
             yield from self._build_base()
         elif self.setup.builds_base and (short := [name for name in _BASE_STAGES if not self.is_finished(name)]):
             self.accelerator.print(f"The base is built, so {', '.join(short)} take no more steps in this folder.")
-        vae = None if self.grid.recipe == "paper" else self.shared.vae
+        vae = self.shared.vae if self.recipe.codec_class.cells_are_latents else None
         self.data = prepare(self.clips, self.folder / "cache", self.grid, vae, self.accelerator)
         self._require(self.data)
         for name, patterns in self.patterns.items():
@@ -76,10 +79,12 @@ class Run:
                 self.release()
 
     def is_finished(self, name: str) -> bool:
+        if name == "vae" and self.config.vae:
+            return True
         return saved_step(self._state(name)) >= self.config.stage(name).steps
 
     @cached_property
-    def shared(self) -> Any:
+    def shared(self) -> VideoPipeline:
         """The base without its UNets' weights: they are loaded one at a time."""
         dtypes = {"default": torch.float32, **dict.fromkeys(COMPONENTS.values(), torch.float16)}
         pipe = load_pipeline(self.source, device="cpu", dtype=dtypes)
@@ -91,7 +96,7 @@ class Run:
                 getattr(pipe, name).to(self.accelerator.device).requires_grad_(False)
         return pipe
 
-    def starting_unet(self, name: str) -> Any:
+    def starting_unet(self, name: str) -> UNet2DConditionModel:
         """The base's UNet for this role if it has one, or else its key UNet, widened. On the CPU."""
         if name == "turbo":
             unet = self.finished_unet("key")
@@ -100,7 +105,8 @@ class Run:
             own = getattr(base, COMPONENTS[name]) if base.grid_config.recipe == self.grid.recipe else None
             unet = own or base.unet
             if own is None and name != "key":
-                widen(unet, labelled=self.grid.recipe == "fast")
+                widen(unet, labelled=self.recipe.shares_window_unet)
+        unet.register_to_config(**{LATENT_SCALE_KEY: self.shared.vae.config.scaling_factor})
         torch.manual_seed(self.config.seed)
         choose_trainable(unet, self.config)
         return unet
@@ -113,17 +119,20 @@ class Run:
             unet.unload_lora()
         return unet.to(self.weight_dtype)
 
-    def assemble(self, grid: GridConfig, **unets: Any) -> Any:
+    def assemble(self, grid: GridConfig, **unets: UNet2DConditionModel) -> VideoPipeline:
         """A composite from the base's other components and just these UNets."""
         shared = self.shared
         components = {name: part for name, part in shared.components.items() if not name.endswith("unet")}
         components["interpolation_scheduler"] = shared.scheduler
-        if grid.recipe == "fast":
+        if self.recipe.shares_window_unet:
             components["scheduler"] = DPMSolverMultistepScheduler.from_config(
                 shared.scheduler.config, **self.config.sampler
             )
             components["interpolation_scheduler"] = window_scheduler(shared.scheduler)
-        return type(shared)(**components, **unets, grid_config=asdict(grid))
+        pipe = type(shared)(**components, **unets, grid_config=asdict(grid))
+        if "force_zeros_for_empty_prompt" in pipe.config:  # Training drops a caption by encoding the empty one.
+            pipe.register_to_config(force_zeros_for_empty_prompt=False)
+        return pipe
 
     def _unet_trainer(self, name: str, examples: Examples) -> Trainer:
         unet = self.starting_unet(name)
@@ -134,14 +143,16 @@ class Run:
         if self.config.gradient_checkpointing:
             unet.enable_gradient_checkpointing()
         unet.to(self.accelerator.device).train()
-        wide = name not in ("key", "turbo")
-        pipe = self.assemble(self.grid, unet=unet, interpolation_unet=unet if wide else None)
-        parts = pipe.interpolation_stage if wide else pipe.key_stage, examples, self.config.stage(name)
+        if name in ("key", "turbo"):
+            pipe: OneGridPipeline = self.assemble(self.grid, unet=unet).key_stage
+        else:
+            pipe = self.assemble(self.grid, unet=self.shared.unet, interpolation_unet=unet).interpolation_stage
+        parts = pipe, examples, self.config.stage(name)
         if name == "turbo":
             task: Task = DistillationTask(
                 *parts,
                 self.finished_unet("key").to(half if half and self.config.lora_rank else torch.float32),
-                self.grid.sampling().guidance_scale,
+                self.recipe.sampling().guidance_scale,
             )
         else:
             task = DenoisingTask(*parts)
@@ -152,10 +163,11 @@ class Run:
     def _build_base(self) -> Iterator[Trainer]:
         """Train a VAE, a text encoder and a still-image model, as Stable Diffusion's makers did before the paper."""
         width, height = self.grid.latent_aligned_size
-        grid = replace(self.grid, recipe="fast", side=1, width=width, height=height)
+        grid = replace(self.grid, recipe="fast", side=1, width=width, height=height, first_cell_first=False)
         torch.manual_seed(self.config.seed)
         if self.config.base == "scratch":
-            parts = miniature_base(clip.caption for clip in islice(self.clips(), 100_000) if isinstance(clip, Clip))
+            captions = (clip.caption for clip in islice(self.clips(), 100_000) if isinstance(clip, Clip))
+            parts = miniature_base(captions, borrowed_vae(self.config.vae) if self.config.vae else None)
         else:
             base = load_pipeline(self.config.base, device="cpu", dtype=torch.float32)
             parts = {name: getattr(base, name) for name in ("vae", "text_encoder", "tokenizer", "unet", "scheduler")}
@@ -163,10 +175,11 @@ class Run:
         pipe = GridText2VideoPipeline(**parts, grid_config=asdict(replace(grid, domain=None))).to(
             self.accelerator.device
         )
-        pixels = prepare(lambda: islice(self.clips(), _VAE_CLIPS), self.folder / "cache", grid, None, self.accelerator)
-        if pixels.clips + pixels.rejected < _VAE_CLIPS:  # That was all of them, so fail before the base is trained.
-            self._require(pixels)
-        shots = pixels.training
+        cache, trained_vae = self.folder / "cache", pipe.vae if self.config.vae else None
+        first = prepare(lambda: islice(self.clips(), _VAE_CLIPS), cache, grid, trained_vae, self.accelerator)
+        if first.clips + first.rejected < _VAE_CLIPS:  # That was all of them, so fail before the base is trained.
+            self._require(first)
+        shots = first.training
 
         def stage(name: str, attribute: str, make_task: Callable[[], Task]) -> Iterator[Trainer]:
             if not self.is_finished(name):
@@ -177,7 +190,7 @@ class Run:
 
         yield from stage("vae", "vae", lambda: AutoencoderTask(pipe.vae, shots))
         yield from stage("text", "text_encoder", lambda: TextEncoderTask(pipe.text_encoder, pipe.tokenizer, shots))
-        latents: ShotIndex = prepare(self.clips, self.folder / "cache", grid, pipe.vae, self.accelerator).training
+        latents: ShotIndex = prepare(self.clips, cache, grid, pipe.vae, self.accelerator).training
         stills = Examples(latents, STILL_PATTERNS)
         yield from stage("still", "unet", lambda: DenoisingTask(pipe.key_stage, stills, self.config.stage("still")))
         if self.accelerator.is_main_process:
@@ -191,7 +204,7 @@ class Run:
     def _require(self, data: Prepared) -> None:
         data.require({name: patterns[0].span for name, patterns in self.patterns.items()}, self.grid.fps)
 
-    def _keep_tokenizer(self, tokenizer: Any) -> Any:
+    def _keep_tokenizer(self, tokenizer: CLIPTokenizer) -> CLIPTokenizer:
         """The first one that this run made: learning merges breaks ties differently each time."""
         folder = self.folder / "tokenizer"
         if self.accelerator.is_main_process and not folder.exists():

@@ -1,101 +1,119 @@
 """The diffusion loss of every UNet: stills, key grids and windows, in both recipes."""
 
 import random
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from diffusers import DDPMScheduler
 
+from ...drawers.key_grid import key_conditions
+from ...drawers.window import window_conditions
+from ...engine.conditions import Text, known_cells, unet_arguments
 from ...engine.frames import to_signal
-from ...engine.settings import PAPER_PREFIX
-from ...grid.steps import WINDOW_ROLES
-from ...pipelines.text import text_arguments
+from ...grid.steps import Step
+from ...pipelines.stages import OneGridPipeline, WindowStage
 from ..config import Budget
 from ..examples import Example, Examples
 from ..trainer import Batch, Task
 
 
-class DenoisingTask(Task):
-    """`pipe` is the stage whose UNet learns. Its text encoder and canvas are the very ones that inference uses."""
+class Grids(NamedTuple):
+    """Examples of one shape, stacked. Cells are `(N, B, C, h, w)`, as the cache stores them."""
 
-    def __init__(self, pipe: Any, examples: Examples, stage: Budget) -> None:
+    steps: list[Step]
+    captions: list[str]
+    cells: torch.Tensor
+    shown: torch.Tensor
+    """Where the known cells come from."""
+    previous: torch.Tensor
+    blind: torch.Tensor
+    """Whether each loses its masked and previous grids."""
+    timesteps: torch.Tensor
+    noise: torch.Tensor
+
+
+class DenoisingTask(Task):
+    """`pipe` is the stage whose UNet learns. Its inputs are built by the very code that builds them at inference."""
+
+    def __init__(self, pipe: OneGridPipeline, examples: Examples, stage: Budget) -> None:
         super().__init__()
         self.unet, self.pipe, self.examples, self.stage = pipe.unet, pipe, examples, stage
-        self.canvas = pipe.make_codec()
+        self.codec = pipe.make_codec()
         self.schedule = DDPMScheduler.from_config(pipe.scheduler.config)
-        self.paper = pipe.grid_config.recipe == "paper"
-        self.widened = self.unet.config.in_channels > self.canvas.grid_shape[0]
+        self.draws_windows = isinstance(pipe, WindowStage)
+        self.prefix = pipe.recipe.window_prefix if self.draws_windows else ""
 
     def draw(self, size: int, rng: random.Random, progress: float) -> Batch:
-        generator = torch.Generator().manual_seed(rng.getrandbits(63))
-        return {
-            "examples": [self._disturb(self.examples.draw(rng), rng, generator) for _ in range(size)],
-            "timesteps": torch.tensor([self._timestep((index + rng.random()) / size, rng) for index in range(size)]),
-            "noise": torch.randn(size, *self.canvas.grid_shape, generator=generator),
-        }
+        """Single frames and whole grids may share a batch, and each shape then takes a pass of the UNet."""
+        by_shape: dict[int, list[Example]] = {}
+        for example in (self.examples.draw(rng) for _ in range(size)):
+            by_shape.setdefault(len(example.cells), []).append(example)
+        return {"shapes": [self._stack(examples, rng) for examples in by_shape.values()]}
 
-    def forward(self, examples: list[Example], timesteps: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-        clean, scored, keywords = self.inputs(examples, timesteps, noise)
-        kind = self.schedule.config.prediction_type
-        target = {"epsilon": noise, "sample": clean}.get(kind)
-        target = self.schedule.get_velocity(clean, noise, timesteps) if target is None else target
-        return self._mean(self.unet(**keywords).sample.float() - target, scored)
+    def forward(self, shapes: list[Grids]) -> torch.Tensor:
+        return torch.cat([self.losses(grids) for grids in shapes]).mean()
+
+    def losses(self, grids: Grids) -> torch.Tensor:
+        clean, scored, arguments = self.inputs(grids)
+        target = {"epsilon": grids.noise, "sample": clean}.get(self.schedule.config.prediction_type)
+        if target is None:
+            target = self.schedule.get_velocity(clean, grids.noise, grids.timesteps)
+        return self._score(self.unet(**arguments).sample.float() - target, scored)
 
     @torch.no_grad()
-    def inputs(
-        self, examples: list[Example], timesteps: torch.Tensor, noise: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any]]:
-        """The clean latents, the mask of those that the loss counts, and the UNet's keywords."""
-        canvas = self.canvas
-        clean = canvas.to_grid(self._cells(torch.stack([example.cells for example in examples], dim=1)))
-        sample, scored = self.schedule.add_noise(clean, noise, timesteps), torch.ones_like(clean[:, :1])
-        conditions = []
-        for index, example in enumerate(examples):
-            shown = self._cells(example.shown[:, None])
-            cells = [cell if number in example.step.known else None for number, cell in enumerate(shown)]
-            if self.widened:
-                conditions.append(canvas.condition(cells, self._cells(example.previous[:, None])) * example.conditioned)
-            if example.step.known and not self.paper:
-                held, mask = canvas.hold(cells)
-                scored[index] = ~mask[0]
-                if not self.widened:
-                    sample[index] = torch.where(mask, held, sample[index])[0]
-        if self.widened:
-            sample = torch.cat([sample, torch.cat(conditions)], dim=1)
-        text = self.pipe.embed([example.caption for example in examples])
-        keywords = text_arguments([text], canvas.config.canvas, sample.dtype)
-        if self.widened and not self.paper:
-            roles = [WINDOW_ROLES.index(example.step.role) for example in examples]
-            keywords["class_labels"] = torch.tensor(roles, device=sample.device)
-        sample = sample.contiguous(memory_format=torch.channels_last)
-        return clean, scored, {"sample": sample, "timestep": timesteps, **keywords}
+    def inputs(self, grids: Grids) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any]]:
+        """The clean latents, the mask of those that the loss counts, and the UNet's arguments."""
+        codec, steps = self.codec, grids.steps
+        cells, shown, previous = (
+            stored if codec.cells_are_latents else to_signal(stored)
+            for stored in (grids.cells, grids.shown, grids.previous)
+        )
+        if self.draws_windows:
+            conditions = window_conditions(codec, self.unet, steps, shown, previous).drop_channels(grids.blind)
+        else:
+            conditions = key_conditions(codec, steps, shown)
+        clean = codec.to_grid(cells)
+        noisy = self.schedule.add_noise(clean, grids.noise, grids.timesteps)
+        arguments = unet_arguments(noisy, self._embed(grids.captions), conditions, codec.factor, noisy.dtype)
+        return clean, ~codec.known_latents(known_cells(steps, clean.device)), {**arguments, "timestep": grids.timesteps}
 
-    def _mean(self, errors: torch.Tensor, scored: torch.Tensor) -> torch.Tensor:
+    def _embed(self, captions: list[str]) -> Text:
+        """A caption that comes several times is encoded once."""
+        distinct = list(dict.fromkeys(captions))
+        (states, pooled), rows = self.pipe.embed(distinct), [distinct.index(caption) for caption in captions]
+        return Text(states[rows], None if pooled is None else pooled[rows])
+
+    def _score(self, errors: torch.Tensor, scored: torch.Tensor) -> torch.Tensor:
+        """One loss an example."""
         errors = errors * scored
         loss = errors.square().mean((1, 2, 3))
         if self.stage.layout_weight:
             blurred = torch.nn.functional.avg_pool2d(errors, 4, 2, padding=1)
             loss = loss + self.stage.layout_weight * blurred.square().mean((1, 2, 3))
-        return (loss / scored.mean((1, 2, 3))).mean()
+        return loss / scored.float().mean((1, 2, 3))
 
-    def _cells(self, stored: torch.Tensor) -> list[torch.Tensor]:
-        return list(to_signal(stored) if self.paper else stored)
+    def _stack(self, examples: list[Example], rng: random.Random) -> Grids:
+        """Conditions are dropped, for guidance, and noised, since at inference they are the networks' own work."""
+        stage, count = self.stage, len(examples)
+        generator = torch.Generator().manual_seed(rng.getrandbits(63))
+        cells = torch.stack([example.cells for example in examples], dim=1)
+        shown = torch.stack([example.shown for example in examples], dim=1)
+        # Where there is no previous grid, nothing reads what stands in for it.
+        previous = torch.stack([e.previous if e.step.previous else e.cells for e in examples], dim=1)
+        if self.codec.cells_are_latents and stage.condition_noise:
+            level = stage.condition_noise * torch.rand(count, 1, 1, 1, generator=generator) ** 2
+            shown = shown + level * torch.randn(shown.shape, generator=generator)
+            if self.draws_windows:
+                previous = previous + level * torch.randn(previous.shape, generator=generator)
+        # As in InstructPix2Pix, one draw decides both, so that they are sometimes dropped together.
+        draws = [rng.random() - stage.caption_dropout for _ in examples]
+        captions = ["" if draw < 0 else self.prefix + e.caption for draw, e in zip(draws, examples, strict=True)]
+        blind = torch.tensor(draws).abs() < stage.image_dropout / 2
+        timesteps = torch.tensor([self._timestep((index + rng.random()) / count, rng) for index in range(count)])
+        noise = torch.randn(count, *(self.codec.grid_shape if len(cells) > 1 else cells.shape[2:]), generator=generator)
+        return Grids([example.step for example in examples], captions, cells, shown, previous, blind, timesteps, noise)
 
     def _timestep(self, quantile: float, rng: random.Random) -> int:
         shift, count = self.stage.timestep_shift, self.schedule.config.num_train_timesteps
         level = 1 if rng.random() < self.stage.terminal_share else shift * quantile / (1 + (shift - 1) * quantile)
         return min(int(level * count), count - 1)
-
-    def _disturb(self, example: Example, rng: random.Random, generator: torch.Generator) -> Example:
-        """Drop conditions, for guidance, and noise them, since at inference they are the networks' own work."""
-        # As in InstructPix2Pix, one draw decides both, so that they are sometimes dropped together.
-        draw, share = rng.random(), self.stage.caption_dropout
-        caption = "" if draw < share else PAPER_PREFIX * (self.paper and self.widened) + example.caption
-        example = example._replace(caption=caption, conditioned=abs(draw - share) >= self.stage.image_dropout / 2)
-        if self.paper or not self.stage.condition_noise:
-            return example
-        level = self.stage.condition_noise * rng.random() ** 2
-        shown, previous = (
-            cells + level * torch.randn(cells.shape, generator=generator) for cells in (example.shown, example.previous)
-        )
-        return example._replace(shown=shown, previous=previous)

@@ -4,39 +4,41 @@ This is guided progressive distillation (Salimans and Ho, 2022; Meng et al., 202
 """
 
 import random
-from typing import Any
 
 import torch
+from diffusers import UNet2DConditionModel
 
+from ...engine.conditions import Conditions, unet_arguments
 from ...engine.settings import TURBO_STEPS
-from ...pipelines.text import text_arguments
+from ...pipelines.stages import OneGridPipeline
 from ..config import Budget
-from ..examples import Example, Examples
-from .denoising import DenoisingTask
+from ..examples import Examples
+from .denoising import DenoisingTask, Grids
 
 _TEACHER_STEPS = 4  # For each step of the student.
 
 
 class DistillationTask(DenoisingTask):
-    def __init__(self, pipe: Any, examples: Examples, stage: Budget, teacher: Any, guidance: float) -> None:
+    def __init__(
+        self, pipe: OneGridPipeline, examples: Examples, stage: Budget, teacher: UNet2DConditionModel, guidance: float
+    ) -> None:
         super().__init__(pipe, examples, stage.model_copy(update={"caption_dropout": 0}))
         self.teach = teacher.requires_grad_(False).to(pipe.unet.device).__call__  # Not a child, so never saved.
         self.guidance = guidance
         self.leap = self.schedule.config.num_train_timesteps // TURBO_STEPS
 
-    def forward(self, examples: list[Example], timesteps: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-        _, scored, keywords = self.inputs(examples, timesteps, noise)
-        start = keywords["sample"]
+    def losses(self, grids: Grids) -> torch.Tensor:
+        _, scored, arguments = self.inputs(grids)
+        start, timesteps = arguments["sample"], grids.timesteps
         with torch.no_grad():
-            empty = text_arguments([self.pipe.embed([""] * len(start))], self.canvas.config.canvas, start.dtype)
+            unprompted = unet_arguments(
+                start, self._embed([""] * len(start)), Conditions(), self.codec.factor, start.dtype
+            )
             latents, now = start, timesteps
             for index in range(1, _TEACHER_STEPS + 1):
-                inputs = {**keywords, "sample": torch.where(scored.bool(), latents, start), "timestep": now}
-                guided = (
-                    self.teach(**{**inputs, **empty})
-                    .sample.float()
-                    .lerp(self.teach(**inputs).sample.float(), self.guidance)
-                )
+                moment = {"sample": torch.where(scored, latents, start), "timestep": now}
+                plain, prompted = (self.teach(**text | moment).sample.float() for text in (unprompted, arguments))
+                guided = plain.lerp(prompted, self.guidance)
                 image, residue = self._split(guided, latents, now)
                 now = timesteps - self.leap * index // _TEACHER_STEPS
                 signal, spread = self._levels(now)
@@ -45,8 +47,8 @@ class DistillationTask(DenoisingTask):
             first_signal, first_spread = self._levels(timesteps)
             ratio = spread / first_spread
             target = (latents - ratio * start) / (signal - ratio * first_signal)
-        image, _ = self._split(self.unet(**keywords).sample.float(), start, timesteps)
-        return self._mean((image - target) / first_spread, scored)
+        image, _ = self._split(self.unet(**arguments).sample.float(), start, timesteps)
+        return self._score((image - target) / first_spread, scored)
 
     def _timestep(self, quantile: float, rng: random.Random) -> int:
         return self.leap * (1 + rng.randrange(TURBO_STEPS)) - 1

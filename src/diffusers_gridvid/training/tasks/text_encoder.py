@@ -1,9 +1,9 @@
 """Training a small text encoder from scratch."""
 
 import random
-from typing import Any
 
 import torch
+from transformers import CLIPTextModel, CLIPTokenizer
 
 from ...data.shots import ShotIndex, Span
 from ..trainer import Batch, Task
@@ -16,7 +16,7 @@ class TextEncoderTask(Task):
     random tokens, so that words from a later fine-tune's captions survive too.
     """
 
-    def __init__(self, text_encoder: Any, tokenizer: Any, shots: ShotIndex) -> None:
+    def __init__(self, text_encoder: CLIPTextModel, tokenizer: CLIPTokenizer, shots: ShotIndex) -> None:
         super().__init__()
         self.text_encoder, self.tokenizer, self.shots = text_encoder, tokenizer, shots
         self.head = torch.nn.Linear(text_encoder.config.hidden_size, len(tokenizer))

@@ -1,0 +1,111 @@
+"""One call in progress: its request, and all that changes while it runs. No two calls share any of it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+import torch
+from diffusers import DiffusionPipeline, UNet2DConditionModel
+from PIL import Image
+
+from ..grid.steps import Step
+from ..media.images import fit_frame
+from .codecs import Codec
+from .conditions import Text
+from .frames import Frame, Picture, stack_frames, to_signal
+from .inputs import as_image
+from .request import Request
+
+_SOURCE_FRAMES_KEPT = 48  # An edit reads three key frames ahead of the window that it draws.
+
+
+class Interrupted(Exception):
+    """A callback set `pipe._interrupt`."""
+
+
+class Call:
+    """Gives drawers their text, noise and pictures, and reports their steps to the user's callback."""
+
+    def __init__(self, pipe: DiffusionPipeline, request: Request, codec: Codec) -> None:
+        self.pipe, self.request, self.codec = pipe, request, codec
+        self.options, self.sampling, self.device = request.options, request.sampling, codec.device
+        self.source: dict[int, Image.Image] = {}
+        """In an edit, the latest frames of the video that is being edited."""
+        self._encode = lru_cache(4)(self._encode_now)
+        self._resident: UNet2DConditionModel | None = None
+
+    def text(self, frame: int, prefix: str = "") -> Text:
+        """The prompt in force at `frame`."""
+        options = self.options
+        if options.prompt_embeds is None:
+            return self._encode(tuple(prefix + prompt for prompt in self.request.prompts_at(frame)))
+        embeds = options.interpolation_prompt_embeds if prefix else options.prompt_embeds
+        if embeds is None:
+            raise ValueError(f"This checkpoint also needs interpolation_prompt_embeds, of {prefix!r} + prompt.")
+        return self._given_text(embeds, options.pooled_prompt_embeds)
+
+    def negative_text(self) -> Text:
+        options = self.options
+        if options.negative_prompt_embeds is not None:
+            return self._given_text(options.negative_prompt_embeds, options.negative_pooled_prompt_embeds)
+        text = self._encode(tuple(self.request.negative_prompts))
+        zeros = options.negative_prompt is None and self.pipe.config.get("force_zeros_for_empty_prompt")
+        if zeros and text.pooled is not None:
+            return Text(torch.zeros_like(text.states), torch.zeros_like(text.pooled))
+        return text
+
+    def noise(self, identity: object, first: bool = False) -> torch.Tensor:
+        """A grid of noise that depends only on the seeds and `identity`. The `first` may be the caller's own."""
+        shape, given = self.codec.grid_shape, self.options.latents
+        if not first or given is None:
+            noise = [torch.randn(shape, generator=generator) for generator in self.request.generators(identity)]
+            return torch.stack(noise).to(self.device)
+        if given.shape != (self.request.batch, *shape):
+            raise ValueError(f"latents must have the shape {(self.request.batch, *shape)}.")
+        return given.to(self.device).float()
+
+    def start(self, step: Step) -> tuple[torch.Tensor, list[torch.Generator]]:
+        """A step's starting noise, and generators for a sampler that adds more."""
+        identity = step.role, step.start
+        return self.noise(identity, step.first), self.request.generators((identity, "sampler"))
+
+    def given(self, pictures: Picture | Sequence[Picture]) -> Frame:
+        """One picture for all videos, or a list with one each, fitted to the checkpoint's size."""
+        listed = pictures if isinstance(pictures, Sequence) and not isinstance(pictures, str) else [pictures]
+        if len(listed) not in (1, self.request.batch):
+            raise ValueError(f"There are {self.request.batch} videos but {len(listed)} images.")
+        fitted = (fit_frame(as_image(picture), self.request.config.size) for picture in listed)
+        return self.given_pixels(to_signal(stack_frames(fitted)))
+
+    def given_pixels(self, pixels: torch.Tensor) -> Frame:
+        return Frame(self.codec, pixels=pixels.to(self.device).expand(self.request.batch, -1, -1, -1), given=True)
+
+    def follow(self, frames: Iterable[Image.Image]) -> Iterator[Image.Image]:
+        """`frames`, with the latest kept in `source`."""
+        for number, frame in enumerate(frames):
+            self.source[number] = frame
+            self.source.pop(number - _SOURCE_FRAMES_KEPT, None)
+            yield frame
+
+    def make_room_for(self, unet: UNet2DConditionModel) -> None:
+        """With offloading, a hook evicts only the model before its own, so two UNets would stay on the GPU."""
+        if unet is not self._resident and hasattr(unet, "_hf_hook"):
+            self.pipe.maybe_free_model_hooks()
+        self._resident = unet
+
+    def after_step(self, index: int, timesteps: torch.Tensor, tensors: dict[str, torch.Tensor]) -> None:
+        """Call the user's callback, and write its changes into `tensors`."""
+        self.pipe._num_timesteps = len(timesteps)
+        if callback := self.options.callback_on_step_end:
+            shown = {name: tensors[name] for name in self.options.callback_tensors}
+            tensors.update(callback(self.pipe, index, timesteps[index], shown) or {})
+        if self.pipe._interrupt:
+            self.pipe._interrupt = False  # diffusers keeps the flag on the pipeline, but it is meant for this call.
+            raise Interrupted
+
+    def _encode_now(self, prompts: tuple[str, ...]) -> Text:
+        lora_scale = (self.options.cross_attention_kwargs or {}).get("scale")
+        return self.pipe.embed(list(prompts), clip_skip=self.options.clip_skip, lora_scale=lora_scale)
+
+    def _given_text(self, states: torch.Tensor, pooled: torch.Tensor | None) -> Text:
+        text = Text(states.to(self.device), None if pooled is None else pooled.to(self.device))
+        return text.repeat(self.options.num_videos_per_prompt)

@@ -1,0 +1,24 @@
+"""Reads the pictures and videos that a caller passes, in whatever form."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image
+
+from ..media.images import to_pil
+from ..media.read import read_image, read_video
+from .frames import Picture, Video
+
+
+def as_image(picture: Picture) -> Image.Image:
+    return read_image(Path(picture)) if isinstance(picture, str | os.PathLike) else to_pil(picture)
+
+
+def as_frames(video: Video, fps: float | None = None) -> Iterable[Picture]:
+    """A file is read at `fps`, or at its own rate."""
+    if isinstance(video, str | os.PathLike):
+        return read_video(video, fps)
+    if not isinstance(video, Iterable):
+        raise TypeError(f"A video is a path, or an iterable of frames, not {type(video).__name__}.")
+    return video
