@@ -117,7 +117,7 @@ def test_most_repeated_fields_of_telecined_film_are_found(shared, tmp_path):
     fields = [frame for number, frame in enumerate(film) for _ in range(2 + number % 2)]
     woven = np.stack(fields[::2])
     woven[:, ::2] = np.stack(fields[1::2])[:, ::2]
-    path = encode(tmp_path / "a.mkv", "libx264", map(Image.fromarray, woven), "yuv420p", 30, x264opts="bff=1")
+    path = encode(tmp_path / "a.mkv", "libx264", map(Image.fromarray, woven), "yuv420p", 30, x264opts="bff=1:qp=8")
     gaps = {id(item.before) for item in list(retime(read_video(path), 8)) if isinstance(item, Between)}
     assert len(film) - 1 <= len(gaps) < (len(film) + len(fields)) / 2
 
