@@ -39,6 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--count", type=COUNT, help="the most videos to score")
     parser.add_argument("--preset", choices=["default", "turbo", "paper"], default="default")
     parser.add_argument(
+        "--in-betweens",
+        nargs="+",
+        default=[],
+        choices=["diffusion", "mixed", "warp"],
+        help="the kinds to compare on the references; the first also draws the videos (default: the checkpoint's own)",
+    )
+    parser.add_argument(
         "--sprites", type=existing, metavar="FOLDER", help="the pictures of a checkpoint's own sprite world"
     )
     parser.add_argument("--against", type=existing, metavar="FOLDER", help="write a blind side-by-side page instead")
@@ -56,8 +63,8 @@ def run(args: argparse.Namespace) -> None:
         locate(args.target)
     if args.against and not is_folder:
         raise ValueError("--against compares two folders of videos.")
-    if is_folder and (args.prompts or args.sprites):
-        raise ValueError(f"{target} is a folder of videos, so nothing is drawn: --prompts and --sprites do not apply.")
+    if is_folder and (args.prompts or args.sprites or args.in_betweens):
+        raise ValueError(f"{target} is a folder of videos, so --prompts, --sprites and --in-betweens do not apply.")
     shared.import_libraries()
 
     from ..evaluation.comparison import write_comparison
@@ -121,7 +128,7 @@ def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
         pipe = shared.load(args, args.target)
         suite = _choose_suite(args, pipe.grid_config, references)
         evaluation.networks = load_networks()
-        results = evaluation.score_checkpoint(pipe, suite, {"preset": args.preset})
+        results = evaluation.score_checkpoint(pipe, suite, {"preset": args.preset}, args.in_betweens)
         judge_metrics = dict(suite.judge_metrics)
     if results:
         print(as_text(results, judge_metrics))
@@ -143,5 +150,5 @@ def _choose_suite(args: argparse.Namespace, grid: "GridConfig", references: Call
     if not grid.domain or args.protocol:
         raise ValueError("Say what to draw: give --prompts, or a --reference with captions.")
     world = SpriteWorld.from_folder(args.sprites) if args.sprites else SpriteWorld.from_emoji()
-    suite = sprite_suite(world, args.count or _SPRITE_PROMPTS, frames, grid.size, has_in_betweens=grid.side == 2)
+    suite = sprite_suite(world, args.count or _SPRITE_PROMPTS, frames, grid.size, has_in_betweens=grid.stride > 1)
     return replace(suite, references=references, is_rendered=False) if args.reference else suite

@@ -89,7 +89,8 @@ class Evaluation:
         """
         grid = pipe.grid_config
         methods: dict[str, Options] = {kind: {**options, "in_betweens": kind} for kind in in_betweens}
-        methods = methods or {"model": options}
+        if not methods:  # Named, because `interpolate` does not default to the checkpoint's own kind.
+            methods["model"] = {"in_betweens": pipe.sampling(options.get("preset", "default")).in_betweens, **options}
         drawing = next(iter(methods.values()))
         facts = {"frames": suite.frames, "device": pipe.device.type, "dtype": str(pipe.unet.dtype), **drawing}
         folder = self.output / "videos" / _fingerprint(pipe, facts)

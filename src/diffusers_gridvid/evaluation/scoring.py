@@ -13,6 +13,7 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import save_file
 
+from .. import __version__
 from ..data.clip import Clip
 from ..engine.frames import stack_frames
 from ..media.files import replacing
@@ -98,7 +99,7 @@ class View:
 
 def score_clip(clip: Clip, view: View, networks: Networks, folder: Path) -> Scored:
     """The result is kept in `folder`, and reused while nothing that it depends on changes."""
-    facts = (SCORES_FORMAT, clip.identity, clip.caption, networks.sources, networks.identities, view)
+    facts = (SCORES_FORMAT, __version__, clip.identity, clip.caption, networks.sources, networks.identities, view)
     path = folder / f"{hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]}.safetensors"
     if path.exists():
         with safe_open(path, "pt") as file:
