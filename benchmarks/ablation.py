@@ -12,12 +12,15 @@ from pathlib import Path
 from accelerate import Accelerator
 from common import MIXED_PRECISION, STILL_BASE, seeded
 
-from diffusers_gridvid.evaluation.evaluate import Evaluation, claim_output
+from diffusers_gridvid.evaluation.evaluate import Evaluation
 from diffusers_gridvid.evaluation.in_betweens import score_in_betweens
 from diffusers_gridvid.evaluation.networks import Networks
-from diffusers_gridvid.evaluation.protocols import Protocol, rendered_clip, sprite_takes
+from diffusers_gridvid.evaluation.output import claim_output
 from diffusers_gridvid.loading import best_device, best_dtype
 from diffusers_gridvid.media.sheets import contact_sheet
+from diffusers_gridvid.sprites.dataset import sprite_dataset
+from diffusers_gridvid.sprites.scoring import sprite_suite
+from diffusers_gridvid.sprites.takes import rendered_clip, sprite_takes
 from diffusers_gridvid.sprites.world import SpriteWorld
 from diffusers_gridvid.training.run import COMPONENTS, Run
 from diffusers_gridvid.training.setup import make_setup
@@ -30,7 +33,7 @@ VARIANTS = {
     "no previous grid": {"previous_grid": False},
     "frozen convolutions": {"freeze": "convolutions"},
     "frozen attention": {"freeze": "attention"},
-    "4x4": {"grid": 4, "sprite_clips": 400},
+    "4x4": {"grid": 4},
     "paper": {"recipe": "paper"},
 }
 SAME_KEY_AS_FAST = list(VARIANTS)[1:3]
@@ -49,9 +52,10 @@ COLUMNS = {
 
 def train(folder, name):
     """As `gridvid train` does, less the next key UNet, which 28 frames never reach."""
-    shared = {"base": str(STILL_BASE), "sprite_clips": 1500, "sample_every": 0}
+    shared = {"base": str(STILL_BASE), "sample_every": 0}
+    data = sprite_dataset(FOLDER / "sprites", 400 if name == "4x4" else 1500)
     budget = {"every_stage": {"steps": STEPS, "batch_size": 8}}
-    setup = make_setup(f"sprites:{FOLDER / 'sprites'}", [shared, budget, VARIANTS[name]])
+    setup = make_setup(data, [shared, budget, VARIANTS[name]])
     run = Run(setup, folder, Accelerator(mixed_precision=MIXED_PRECISION))
     run.folder.mkdir(parents=True, exist_ok=True)
     if not (run.folder / "cache").exists():
@@ -69,7 +73,9 @@ def best_window_steps(pipe, world):
     """So that no variant loses for being sampled as suits another."""
     clips = [rendered_clip(world, take, 28, pipe.grid_config.size) for take in sprite_takes(world, 2)]
     psnr = {
-        steps: score_in_betweens(pipe, clips, None, {**UNGUIDED, "interpolation_steps": steps})["coarse_psnr_model"]
+        steps: score_in_betweens(pipe, clips, None, {"model": {**UNGUIDED, "interpolation_steps": steps}})[
+            "coarse_psnr_model"
+        ]
         for steps in (1, 4, 20)
     }
     return max(psnr, key=psnr.get)
@@ -80,7 +86,10 @@ for part in ("sprites", "cache"):
 emoji = SpriteWorld.from_emoji()
 for subject in SUBJECTS:
     emoji.sprite(subject, 126).save(FOLDER / "sprites" / f"{subject}.png")
-world, networks = SpriteWorld.from_folder(FOLDER / "sprites"), Networks.load({"clip": "none"}, best_device())
+world, networks = (
+    SpriteWorld.from_folder(FOLDER / "sprites"),
+    Networks.load({"clip": "none", "siglip": "none"}, best_device()),
+)
 claim_output(FOLDER / "evaluation")
 print(f"| | {' | '.join(title for title, _ in COLUMNS.values())} |\n{'| --- ' * (len(COLUMNS) + 1)}|")
 rows = []
@@ -89,8 +98,9 @@ for number, name in enumerate(VARIANTS):
     pipe.set_progress_bar_config(disable=True)
     if pipe.grid_config.side == 2:
         scores["window_steps"] = options["interpolation_steps"] = best_window_steps(pipe, world)
-    evaluation = Evaluation(FOLDER / "evaluation", networks, limit=VIDEOS)
-    scores |= evaluation.score_checkpoint(pipe, None, Protocol(), world, **options)["scores"]
+    evaluation = Evaluation(FOLDER / "evaluation", networks, name)
+    suite = sprite_suite(world, VIDEOS, 28, pipe.grid_config.size, pipe.grid_config.side == 2)
+    scores |= evaluation.score_checkpoint(pipe, suite, options)["scores"]
     cells = (format(scores[key], form) if key in scores else "" for key, (_, form) in COLUMNS.items())
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
     frames = pipe("a fox moving left in the snow", generator=seeded(), **options).frames[0]

@@ -16,9 +16,9 @@ from diffusers import StableDiffusionInstructPix2PixPipeline
 
 from diffusers_gridvid import load_pipeline, write_video
 from diffusers_gridvid.engine.frames import stack_frames, to_signal
-from diffusers_gridvid.evaluation.protocols import sprite_takes
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.takes import sprite_takes
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
 from diffusers_gridvid.sprites.world import SpriteWorld, is_held_out, opening_take
 from diffusers_gridvid.training.config import Budget, build_config

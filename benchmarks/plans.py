@@ -12,11 +12,11 @@ from common import report, seeded
 from diffusers_gridvid import load_pipeline
 from diffusers_gridvid.engine.frames import format_pixels
 from diffusers_gridvid.evaluation import pixels
-from diffusers_gridvid.evaluation.protocols import sprite_takes
 from diffusers_gridvid.evaluation.scoring import as_video
 from diffusers_gridvid.grid.steps import Step
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.takes import sprite_takes
 from diffusers_gridvid.sprites.world import SpriteWorld
 
 PIPE, WORLD = load_pipeline(), SpriteWorld.from_emoji()

@@ -14,11 +14,11 @@ from diffusers import DDIMScheduler, TextToVideoZeroPipeline
 from diffusers_gridvid import load_pipeline
 from diffusers_gridvid.drawers.camera import Camera, Pose, move_view
 from diffusers_gridvid.evaluation import pixels
-from diffusers_gridvid.evaluation.protocols import sprite_takes
 from diffusers_gridvid.evaluation.scoring import as_video
 from diffusers_gridvid.media.images import to_pil
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.takes import sprite_takes
 from diffusers_gridvid.sprites.world import SpriteWorld
 
 OPTIONS = {

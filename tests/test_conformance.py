@@ -2,18 +2,24 @@
 
 import inspect
 
+import accelerate
 import numpy as np
 import pytest
 import torch
-from accelerate import cpu_offload
 from diffusers import (
+    AutoencoderKL,
     DDIMScheduler,
     EulerAncestralDiscreteScheduler,
     LCMScheduler,
     PNDMScheduler,
     UniPCMultistepScheduler,
 )
-from miniatures import grid_pipeline, moving_square, safety_parts, seeded
+from diffusers.callbacks import SDCFGCutoffCallback
+from miniatures import base_parts, grid_pipeline, moving_square, safety_parts, seeded, stock_pipeline
+from test_video import count_calls
+
+from diffusers_gridvid import GridText2VideoPipeline, GridXLText2VideoPipeline, KeyGridPipeline, write_video
+from diffusers_gridvid.pipelines.parts import LATENT_SCALE_KEY
 
 KINDS = {
     "fast": grid_pipeline,
@@ -146,16 +152,14 @@ def test_scheduler_swaps(pipe, scheduler):
 
 @pytest.mark.parametrize("offload", ["enable_model_cpu_offload", "enable_sequential_cpu_offload"])
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
-def test_offloading_keeps_the_output(recipe, offload):
+def test_offloading_keeps_the_output(recipe, offload, monkeypatch):
     pipe = grid_pipeline(recipe)
     before = draw(pipe)
-    if "sequential" in offload and not torch.cuda.is_available():
-        # diffusers would name the device "cpu:0", on which accelerate fails. These are the hooks that it installs.
-        for part in pipe.components.values():
-            if isinstance(part, torch.nn.Module):
-                cpu_offload(part, torch.device("cpu"))
-    else:
-        getattr(pipe, offload)(device="cuda" if torch.cuda.is_available() else "cpu")
+    # diffusers names the device "cpu:0", on which accelerate fails. Only that name is changed here.
+    offload_to = accelerate.cpu_offload
+    monkeypatch.setattr(accelerate, "cpu_offload", lambda model, device, **rest: offload_to(model, device.type, **rest))
+    getattr(pipe, offload)(device="cuda" if torch.cuda.is_available() else "cpu")
+    assert all(hasattr(unet, "_hf_hook") for unet in pipe.unets)
     assert np.allclose(before, draw(pipe), atol=2e-2 if torch.cuda.is_available() else 1e-3)
 
 
@@ -181,3 +185,103 @@ def test_the_parents_leave_our_schedulers_alone(pipe):
     pipe.scheduler = DDIMScheduler(steps_offset=0, clip_sample=True)
     config = pipe.key_stage.scheduler.config
     assert (config.steps_offset, config.clip_sample) == (0, True)
+
+
+def test_an_interrupt_ends_only_its_own_call(pipe):
+    def stop(pipe, index, timestep, tensors):
+        pipe._interrupt = True
+
+    stream = pipe.stream("a cat", 10)
+    next(stream)
+    assert (
+        pipe("a dog", callback_on_step_end=stop).frames == pipe.key_grid("a", callback_on_step_end=stop).frames == [[]]
+    )
+    assert len(list(stream)) == 9
+
+
+def test_diffusers_own_callback_turns_guidance_off(pipe):
+    calls = count_calls(pipe)
+    pipe("a cat", 1, num_inference_steps=4, callback_on_step_end=SDCFGCutoffCallback(cutoff_step_ratio=0.25))
+    assert calls == {"unet": 6}
+
+
+@pytest.mark.parametrize("xl", [False, True])
+def test_from_pipe_shares_components_and_leaves_their_dtype(xl):
+    ours, stock = (
+        GridXLText2VideoPipeline if xl else GridText2VideoPipeline,
+        stock_pipeline(xl).to(dtype=torch.bfloat16),
+    )
+    pipe = ours.from_pipe(stock)
+    assert pipe.unet is stock.unet and stock.unet.dtype == torch.bfloat16 and pipe.grid_config.recipe == "stock"
+    assert draw(pipe, num_inference_steps=2).shape == (1, 4, 64, 64, 3)
+    trained = grid_pipeline(xl=xl)
+    assert np.array_equal(draw(ours.from_pipe(trained)), draw(trained))
+    assert np.array_equal(draw(type(trained.key_stage).from_pipe(trained)), draw(trained.key_stage))
+    assert type(stock).from_pipe(trained).unet is trained.unet
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"guidance_rescale": 0.7},
+        {"xl": True, "clip_skip": 1},
+        {"timesteps": [900, 300]},
+        {"xl": True},  # Which forces zeros for the empty prompt.
+        {"xl": True, "negative_prompt": "blur", "prompt_2": "a dog", "negative_prompt_2": "fog"},
+    ],
+    ids=str,
+)
+def test_a_key_grid_takes_its_parents_arguments_as_its_parent_does(options):
+    options = dict(options)
+    stage = grid_pipeline(xl=options.pop("xl", False)).key_stage
+    parent = type(stock_pipeline("XL" in type(stage).__name__)).from_pipe(stage)
+    options |= {"latents": torch.randn(1, 4, 8, 8, generator=seeded()), "output_type": "latent", "guidance_scale": 5}
+    ours, theirs = (pipe("a cat", num_inference_steps=2, **options).images for pipe in (stage, parent))
+    assert torch.allclose(ours, theirs, atol=1e-3)
+
+
+def test_clip_skip_takes_an_earlier_layers_states(pipe):
+    encoder, ids = pipe.text_encoder, pipe.tokenizer("a cat", padding="max_length", return_tensors="pt").input_ids
+    embeds = encoder.final_layer_norm(encoder(ids, output_hidden_states=True).hidden_states[-2])
+    assert np.allclose(draw(pipe, clip_skip=1), draw(pipe, None, prompt_embeds=embeds), atol=1e-4)
+    assert not np.allclose(draw(pipe, clip_skip=1), draw(pipe), atol=1e-4)
+
+
+def test_the_stages_run_their_parents_checks():
+    with pytest.raises(ValueError, match="pooled_prompt_embeds"):
+        KINDS["xl key"]()(prompt_embeds=torch.zeros(1, 77, 32))
+    embeds = {"prompt_embeds": torch.zeros(1, 77, 16), "negative_prompt_embeds": torch.zeros(1, 7, 16)}
+    for kind in ("key", "interpolation"):
+        with pytest.raises(ValueError, match="same shape"):
+            draw(KINDS[kind](), None, **embeds)
+
+
+def test_pictures_and_videos_may_be_paths_or_tensors(pipe, tmp_path):
+    clip = moving_square(3)
+    folder, tensor = write_video(clip, tmp_path / "clip"), torch.from_numpy(np.stack(clip))
+    clip[0].save(tmp_path / "first.png")
+    for image in (tmp_path / "first.png", str(tmp_path / "first.png"), tensor[0], tensor[:1].permute(0, 3, 1, 2) / 255):
+        assert np.array_equal(draw(pipe, image=image), draw(pipe, image=clip[0]))
+    for video in (folder, str(folder), tensor, tensor / 255):
+        assert np.array_equal(draw(pipe, video=video), draw(pipe, video=clip))
+
+
+def test_parts_that_do_not_belong_together_are_refused(pipe):
+    def vae(**config):
+        return AutoencoderKL.from_config({**pipe.vae.config, "_use_default_values": [], **config})
+
+    for parts, message in [
+        ({"vae": vae(scaling_factor=0.13025)}, "another family's VAE"),
+        ({"vae": vae(latent_channels=16)}, "another family's VAE"),
+        ({"interpolation_unet": base_parts()["unet"]}, "not an interpolation UNet"),
+        ({"interpolation_unet": KINDS["xl"]().interpolation_unet}, "different families"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            draw(grid_pipeline(parts=parts))
+    for unet in pipe.unets:  # As training does.
+        unet.register_to_config(**{LATENT_SCALE_KEY: 0.18215})
+    with pytest.raises(ValueError, match="another family's VAE"):
+        draw(KeyGridPipeline.from_pipe(pipe, vae=vae(scaling_factor=1.0)))
+    pipe.unet = base_parts()["unet"]
+    with pytest.raises(ValueError, match="never trained on grids"):
+        draw(pipe)

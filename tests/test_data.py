@@ -18,6 +18,7 @@ from diffusers_gridvid.data.clip import Clip, Rejection
 from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.data.shots import Span
 from diffusers_gridvid.data.sources import find_clips
+from diffusers_gridvid.drawers.recipes import Recipe
 from diffusers_gridvid.engine.domain import Domain
 from diffusers_gridvid.engine.settings import GridConfig
 from diffusers_gridvid.grid.layout import Layout
@@ -130,7 +131,7 @@ def test_no_example_spans_a_cut_and_short_clips_serve_what_they_can(tmp_path, ca
     shots = prepare(lambda: clips, tmp_path, GRID, None, Accelerator()).training
     assert "Skipped lost: no reason." in capsys.readouterr().out
     assert (shots.count(Span(9, 4)), shots.count(Span(1, 4))) == (1, 2)
-    examples, rng = Examples(shots, patterns_by_network(GRID)["interpolation"]), random.Random(0)
+    examples, rng = Examples(shots, patterns_by_network(Recipe.of(GRID))["interpolation"]), random.Random(0)
     corners = [
         torch.cat([e.previous, e.cells])[:, 0, -1, -1].unique().tolist()
         for e in (examples.draw(rng) for _ in range(200))

@@ -8,6 +8,7 @@ import onnx
 import pytest
 import scipy
 import torch
+from conftest import skip_outside_ci
 from miniatures import SMALL, base_parts, moving_square
 from PIL import Image, ImageFilter
 from transformers import CLIPConfig, CLIPModel, Dinov2Config, Dinov2Model, SiglipConfig, SiglipModel
@@ -88,7 +89,7 @@ def test_minterpolate_follows_motion_that_a_cross_fade_smears(sprite_folder):
 def test_spoilt_footage_scores_worse(shared):
     networks = Networks.load({"clip": "none", "siglip": "none"}, torch.device("cpu"))
     if not networks.dino:
-        pytest.skip(networks.missing["dino"])
+        skip_outside_ci(networks.missing["dino"])
     clips = [list(islice(read_video(path, 12), 16)) for path in sorted(shared.glob("clips/*.mp4"))[2:7]]
     spoilers = {
         "true": list,
@@ -204,7 +205,7 @@ def test_block_fvd_averages_over_places_and_names_short_references():
 def test_siglip_finds_each_real_clips_caption(shared):
     networks = Networks.load({"clip": "none", "dino": "none"}, torch.device("cpu"))
     if not networks.siglip:
-        pytest.skip(networks.missing["siglip"])
+        skip_outside_ci(networks.missing["siglip"])
     clips, right, wrong = list(islice(find_clips(shared / "clips"), 3)), Totals(), Totals()
     scored = [score_video(islice(clip.read(12), 3), clip.caption, networks) for clip in clips]
     for own, other in zip(scored, scored[1:] + scored[:1], strict=True):

@@ -9,7 +9,7 @@ from miniatures import grid_pipeline, same, seeded
 from PIL import Image, ImageDraw
 from test_video import count_calls, video
 
-from diffusers_gridvid import GridText2VideoPipeline, WarpModel
+from diffusers_gridvid import GridText2VideoPipeline, WarpModel, read_video
 from diffusers_gridvid.engine.frames import stack_frames, to_images, to_signal
 
 
@@ -125,3 +125,11 @@ def test_a_users_own_warp_is_used_and_travels_with_the_checkpoint(pipe, stock_fo
     assert not np.allclose(shipped, expected)
     assert np.array_equal(draw(GridText2VideoPipeline.from_pretrained(tmp_path / "saved")), expected)
     python(WITHOUT_THE_PACKAGE, stock_folder)
+
+
+def test_the_command_animates_a_picture_with_no_prompt_and_smooths_it(gridvid, checkpoint, tmp_path):
+    sheet(photographs(), 4).save(tmp_path / "sheet.png")
+    printed = gridvid("generate", "--model", checkpoint, "--key-grid", "sheet.png", "--frames", 7, "--smooth", 2)
+    clip = read_video("sheet.mp4")
+    assert (clip.fps, [frame.size for frame in clip]) == (24, [(70, 46)] * 14) and "to fit" not in printed
+    assert "Give a prompt" in gridvid("generate", "--key-grid", "sheet.png", "--in-betweens", "mixed", fails=True)

@@ -3,21 +3,25 @@
 import re
 import runpy
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from conftest import skip_outside_ci
 from diffusers import DiffusionPipeline
+from diffusers.utils import export_to_video
 from miniatures import grid_pipeline, seeded
 from PIL import Image
 from test_video import count_calls
 
 from diffusers_gridvid import CUSTOM_PIPELINE, STARTER, load_pipeline, read_video
-from diffusers_gridvid.evaluation.protocols import sprite_takes
 from diffusers_gridvid.hub.cards import render_card
 from diffusers_gridvid.hub.facts import Facts
+from diffusers_gridvid.pipelines.base import UnknownWordsWarning
 from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.takes import sprite_takes
 
 ROOT = Path(__file__).parents[1]
 
@@ -64,6 +68,60 @@ def test_it_refuses_what_it_cannot_draw(starter):
         starter("a fox", image=Image.fromarray(noise))
     with pytest.raises(ValueError, match="cannot represent"):
         starter.interpolate([starter("a fox", 1).frames[0][0]] * 12 + [Image.fromarray(noise)], 2)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "unknown"),
+    [
+        ("a dog running on a beach", ("running", "beach")),
+        ("a fox not moving", ("not moving",)),
+        ("a cat and a dog, going up", ("dog",)),
+        ("The kitten moves to the left at night!", ()),
+    ],
+)
+def test_it_says_what_it_draws_and_which_words_it_cannot(starter, prompt, unknown, recwarn):
+    generator = seeded()
+    reading = starter.read_prompt(prompt, generator)
+    drawn = starter.key_grid(prompt, generator=generator, preset="turbo").images
+    said = [str(warning.message) for warning in recwarn if warning.category is UnknownWordsWarning]
+    assert reading.unknown_words == unknown and said == ([reading.note] if unknown else [])
+    assert drawn == starter.key_grid(reading.caption, generator=seeded(), preset="turbo").images
+
+
+def test_the_command_says_so_too(gridvid):
+    printed = gridvid("generate", "a dog running on a beach", "--frames", 1, "--preset", "turbo")
+    assert re.search(r'cannot draw "running", "beach", so it draws "a dog .*gridvid train', printed)
+
+
+def test_every_compatible_scheduler_draws_the_picture_or_is_refused():
+    pipe, refused = load_pipeline(), set()
+    config, compatibles = pipe.scheduler.config, pipe.scheduler.compatibles
+
+    def draw():
+        return pipe.key_grid("a fox moving left in the snow", generator=seeded(), output_type="np").images
+
+    expected = draw()
+    for kind, options in [*((kind, {}) for kind in compatibles), (type(pipe.scheduler), {"use_karras_sigmas": True})]:
+        try:
+            pipe.scheduler = kind.from_config(config, **options)
+        except (ImportError, NotImplementedError):  # diffusers itself says why it cannot make this one.
+            continue
+        try:
+            drawn = draw()
+        except ValueError as error:
+            assert "Use DDIM" in str(error)
+            refused.add(kind.__name__.removesuffix("Scheduler"))
+        else:  # Another sampler may put the fox elsewhere, but a smudge has other colours altogether.
+            colours = [np.sort(image.reshape(-1, 3), axis=0) for image in (drawn, expected)]
+            assert np.abs(colours[0] - colours[1]).mean() < 0.03, kind
+    assert refused <= {"EDMEuler", "HeunDiscrete", "KDPM2Discrete", "KDPM2AncestralDiscrete", "DPMSolverSDE"}
+
+
+def test_diffusers_own_export_works_after_a_plain_install(starter, tmp_path):
+    if not find_spec("imageio_ffmpeg"):
+        skip_outside_ci("imageio is not installed")
+    export_to_video(starter("a fox", 2, preset="turbo").frames[0], str(tmp_path / "fox.mp4"))
+    assert len(list(read_video(tmp_path / "fox.mp4"))) == 2
 
 
 def test_it_refuses_real_footage(starter, shared):

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from diffusers import DDIMScheduler, DiffusionPipeline, TextToVideoZeroPipeline
+from diffusers import DDIMScheduler, DiffusionPipeline, LCMScheduler, TextToVideoZeroPipeline
 from miniatures import base_parts, grid_pipeline, same, seeded
 
 from diffusers_gridvid import CUSTOM_PIPELINE
@@ -54,3 +54,17 @@ def test_a_pan_moves_the_picture_the_other_way():
     assert moved[0, 0, 0].tolist() == [2, 3, 4, 5, 6, 7, 7, 6] and np.array_equal(
         seen[0, 0, 0], [True] * 6 + [False] * 2
     )
+
+
+def test_an_lcm_scheduler_is_kept(monkeypatch):
+    pipe, steps, step = grid_pipeline("stock"), [], LCMScheduler.step
+    pipe.scheduler = LCMScheduler.from_config(pipe.scheduler.config)
+
+    def record(self, output, timestep, sample, generator=None):
+        result = step(self, output, timestep, sample, generator)
+        steps.append(timestep == self.timesteps[self.step_index - 1])
+        return result
+
+    monkeypatch.setattr(LCMScheduler, "step", record)
+    assert len(pipe("a cat", 10, num_inference_steps=16, interpolation_steps=4).frames[0]) == 10
+    assert steps and all(steps)

@@ -4,24 +4,30 @@ import shutil
 import socket
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
+from diffusers import AutoencoderKL, DDIMScheduler
 from miniatures import base_parts, grid_pipeline, moving_square, safety_parts, seeded, stock_pipeline
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from single_file import original_weights
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from diffusers_gridvid import load_pipeline
+from diffusers_gridvid import STARTER, load_pipeline, write_video
 from diffusers_gridvid.data.clip import Clip
 from diffusers_gridvid.data.prepare import prepare
+from diffusers_gridvid.pipelines.parts import LATENT_SCALE_KEY
 from diffusers_gridvid.training import state
 from diffusers_gridvid.training.config import Budget, build_config, parse_setting
 from diffusers_gridvid.training.examples import Examples, Pattern, patterns_by_network
 from diffusers_gridvid.training.networks import widen
 from diffusers_gridvid.training.state import State
 from diffusers_gridvid.training.tasks.denoising import DenoisingTask
+from diffusers_gridvid.training.tasks.distillation import DistillationTask
 
 QUICK = ["--steps", 2, "--batch-size", 2, "--fps", 12, "--mixed-precision", "no"]
 QUICK += [
@@ -116,6 +122,53 @@ def test_a_small_model_learns_in_a_given_vaes_latents_first_cell_first(train, st
     assert "--base scratch" in train(*arguments, output="other", fails=True)
 
 
+def test_a_tiny_model_learns_to_draw_its_clips(train, tmp_path):
+    frame = Image.new("RGB", (32, 32), (30, 70, 220))
+    write_video([frame] * 30, tmp_path / "data" / "blue.mp4")
+    (tmp_path / "data" / "blue.txt").write_text("blue")
+    scheduler = DDIMScheduler(
+        beta_schedule="squaredcos_cap_v2", prediction_type="v_prediction", timestep_spacing="trailing"
+    )
+    stock_pipeline(vae=AutoencoderKL.from_pretrained(STARTER, subfolder="vae"), scheduler=scheduler).save_pretrained(
+        "base"
+    )
+
+    def error(steps):
+        train("--steps", steps, "--batch-size", 8, "--learning-rate", 0.02, data="data", base="base")
+        options = {"in_betweens": "diffusion", "guidance_scale": 1, "interpolation_steps": 2, "generator": seeded()}
+        pipe = load_pipeline("out", dtype=torch.float32)
+        drawn, true = (pipe("blue", 10, output_type="latent", image=image, **options).frames for image in (None, frame))
+        return (drawn - true[:, :, :1]).square().mean((0, 1, 3, 4)) / true[:, :, 0].square().mean()
+
+    before, after = error(1), error(120)
+    assert before.min() > 0.5 and after.max() < 0.1
+    log = EventAccumulator("out/training/logs").Reload()
+    for network in ("key", "interpolation"):
+        losses = [event.value for event in log.Scalars(f"{network}/loss")]
+        assert losses[-1] < losses[0] / 4
+
+
+def test_distillation_asks_for_the_one_step_that_lands_where_the_guided_teacher_does(pipe, tmp_path):
+    clips = [Clip("a", "a cat", "", lambda fps: moving_square(28))]
+    shots = prepare(lambda: clips, tmp_path, pipe.grid_config, pipe.vae, Accelerator()).training
+    teacher, examples = base_parts()["unet"], Examples(shots, patterns_by_network(pipe.recipe)["key"][:1])
+    task = DistillationTask(pipe.key_stage, examples, Budget(steps=1, batch_size=1, learning_rate=1), teacher, 3)
+    (grids,) = task.draw(1, random.Random(0), 0)["shapes"]
+    grids = grids._replace(timesteps=torch.tensor([749]))
+    start = latents = task.inputs(grids)[2]["sample"]
+    ddim = DDIMScheduler.from_config(pipe.scheduler.config, timestep_spacing="trailing", clip_sample=False)
+    with torch.no_grad():
+        for now, then in pairwise([749, 687, 624, 562, 499]):
+            plain, prompted = (teacher(latents, now, pipe.embed([text]).states).sample for text in ("", "a cat"))
+            noise, kept = plain + 3 * (prompted - plain), ddim.alphas_cumprod[now]
+            latents = ddim.add_noise((latents - (1 - kept).sqrt() * noise) / kept.sqrt(), noise, torch.tensor(then))
+        ddim.set_timesteps(4)
+        at_0, at_1 = (ddim.step(torch.full_like(start, output), 749, start).prev_sample for output in (0, 1))
+        untrained = task([grids])
+        pipe.unet.conv_out.register_forward_hook(lambda *_: (latents - at_0) / (at_1 - at_0))
+        assert task([grids]) < 1e-4 * untrained
+
+
 def test_from_a_folder_and_a_base_to_a_checkpoint(train, gridvid, tmp_path):
     stock_pipeline(**safety_parts(False)).save_pretrained("base")
     (tmp_path / "base" / "README.md").write_text("---\nlicense: creativeml-openrail-m\n---")
@@ -132,6 +185,7 @@ def test_from_a_folder_and_a_base_to_a_checkpoint(train, gridvid, tmp_path):
     assert pipe.safety_checker is not None and pipe.grid_config.domain is None
     assert "interpolation_steps" in pipe.grid_config.presets["default"]
     assert changed(weights("out"), weights("out", "turbo_unet"))
+    assert [unet.config[LATENT_SCALE_KEY] for unet in pipe.unets] == [0.18215] * 3
     assert "license: creativeml-openrail-m" in (tmp_path / "out" / "README.md").read_text()
     assert len(list(tmp_path.glob("out/training/samples/*.mp4"))) == 2 and any(
         tmp_path.glob("out/training/logs/events*")

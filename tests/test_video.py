@@ -282,3 +282,21 @@ def test_the_first_cell_is_drawn_alone_and_then_held():
     assert [sample.shape[1:] for sample in inputs] == [(4, 8)] * 2 + [(8, 16)] * 2
     assert all(torch.equal(sample[:, :4, :8], latents) for sample in inputs[2:])
     assert same(video(pipe, count=28)[::9], pipe.key_grid("a cat", generator=seeded()).frames[0])
+
+
+def test_a_grid_that_the_editors_safety_checker_blacks_out_spoils_no_other(pipe):
+    results = iter(("black", "grey"))
+    frames = pipe.edit([FRAME] * 46, editor=lambda image: Image.new("RGB", image.size, next(results))).frames[0]
+    assert [frame.getpixel((0, 0))[0] for frame in frames[::9]] == [0, 0, 0, 0, 128, 128]
+
+
+@pytest.mark.parametrize(("recipe", "side"), [("fast", 64), ("paper", 62)])
+def test_cells_survive_sds_real_vae_up_to_their_edges(sd_vae, recipe, side):
+    codec = grid_pipeline(recipe, parts={"vae": sd_vae}, width=side, height=side).make_codec()
+    colours = torch.rand(4, 3, 3, 3, generator=seeded()) * 1.4 - 0.6
+    pixels = torch.nn.functional.interpolate(colours, side, mode="bilinear")[:, None]
+    with torch.no_grad():
+        latents = codec.to_grid(torch.stack([codec.to_cell(picture) for picture in pixels]))
+        errors = (torch.stack([codec.to_pixels(cell) for cell in codec.from_grid(latents)]) - pixels).abs()
+    assert 0.4 < latents.std() < 1.5  # Unscaled, it would be five times that.
+    assert errors.mean() < 0.05 and max(errors[..., edge].mean() for edge in (0, -1)) < 0.12

@@ -5,7 +5,6 @@ from pathlib import Path
 import torch
 from diffusers import ControlNetModel, DiffusionPipeline
 from safetensors import safe_open
-from safetensors.torch import load_file
 
 from .attention import tile_attention
 from .locate import locate, no_model
@@ -60,11 +59,7 @@ def load_pipeline(
     return pipe.to(device, silence_dtype_warnings=True)
 
 
-def attach_add_ons(
-    pipe: VideoPipeline, embeddings: list[Path], ip_adapter: Path | None, controlnet: str | None
-) -> None:
-    for file in embeddings:
-        pipe.load_textual_inversion(load_file(safetensors_only(file)))
+def attach_add_ons(pipe: VideoPipeline, ip_adapter: Path | None, controlnet: str | None) -> None:
     if ip_adapter:
         pipe.load_ip_adapter(str(Path(safetensors_only(ip_adapter)).parent), subfolder="", weight_name=ip_adapter.name)
     if controlnet:

@@ -8,7 +8,6 @@ import argparse
 import hashlib
 import json
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -135,9 +134,9 @@ def _settings(args: argparse.Namespace) -> dict[str, str]:
         if isinstance(value, Path):
             return _digest_files(value)
         if name in _MAY_NAME_FILES and isinstance(value, str):
-            parts = re.fullmatch(r"(\w+=)?(.*?)(:[-\d.]+)?", value, re.DOTALL)  # [ROLE=]FILE[:STRENGTH]
-            if parts and (path := Path(parts[2]).expanduser()).exists():
-                return [parts[1], _digest_files(path), parts[3]]
+            role, source, strength = shared.parse_lora(value)  # A model's name is such a source alone.
+            if (path := Path(source).expanduser()).exists():
+                return [role, _digest_files(path), strength]
         return value
 
     given = {**vars(args), "model": locate(args.model)}

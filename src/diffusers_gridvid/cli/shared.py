@@ -65,14 +65,16 @@ def add_drawing_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=SEED, help="default: a random one, which is printed")
     parser.add_argument("--fps", type=FPS, help="the rate at which the output plays")
-    parser.add_argument("--preset", choices=["default", "turbo", "paper"], default="default")
+    parser.add_argument(
+        "--preset", choices=["default", "turbo", "paper"], default="default", help="if the checkpoint has it"
+    )
     parser.add_argument("--window-steps", type=number(int, 1, 1000), help="denoising steps a window")
     parser.add_argument(
         "--lora",
         action="append",
         default=[],
-        metavar="[ROLE=]LORA",
-        help="a safetensors LoRA for the key UNet, or for the role coarse, fine or next_key",
+        metavar="[ROLE=]LORA[:STRENGTH]",
+        help="a safetensors LoRA for the key UNet, or for the role coarse, fine or next_key. Repeat it for several",
     )
     add_device_arguments(parser)
 
@@ -110,11 +112,24 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
     dtype = getattr(torch, args.dtype) if args.dtype else None
     pipe = load_pipeline(name, device=args.device, dtype=dtype, offload=args.offload)
     for lora in getattr(args, "lora", ()):
-        role, _, source = lora.partition("=") if re.match("(key|coarse|fine|next_key)=", lora) else ("key", "", lora)
-        pipe.load_role_lora(role, source)
+        role, source, strength = parse_lora(lora)
+        if role in ("coarse", "fine") and _warps_all(args, pipe):
+            raise ValueError(f"Warped in-betweens use no {role} UNet, so its LoRA would do nothing.")
+        pipe.load_role_lora(role, source, strength)
     if args.compile:
         pipe.compile_blocks()
     return pipe
+
+
+def parse_lora(text: str) -> tuple[str, str, float]:
+    """The role, the file or Hub id, and the strength in `[ROLE=]LORA[:STRENGTH]`."""
+    found = re.fullmatch(r"(?:(key|coarse|fine|next_key)=)?(.*?)(?::(-?\d*\.?\d+))?", text, re.DOTALL)
+    assert found  # Every part is optional.
+    return found[1] or "key", found[2], float(found[3] or 1)
+
+
+def _warps_all(args: argparse.Namespace, pipe: Any) -> bool:
+    return "in_betweens" in args and (args.in_betweens or pipe.sampling(args.preset).in_betweens) == "warp"
 
 
 def drawing_options(args: argparse.Namespace, offset: int = 0) -> dict[str, Any]:

@@ -3,10 +3,13 @@
 import argparse
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import shared
 from .shared import COUNT, number
+
+if TYPE_CHECKING:
+    from ..training.setup import Dataset
 
 _DIRECT = (
     "base",
@@ -76,4 +79,16 @@ def run(args: argparse.Namespace) -> None:
 
     from ..training import launch
 
-    launch.train(args.data, args.output, layers, only=args.only, dry=args.dry_run)
+    launch.train(_dataset(args.data, layers), args.output, layers, only=args.only, dry=args.dry_run)
+
+
+def _dataset(data: str, layers: list[dict[str, Any]]) -> "Dataset":
+    """Takes the sprite world's own setting out of `layers`."""
+    from ..sprites.dataset import SPRITE_CLIPS, sprite_dataset
+    from ..training.setup import Dataset
+
+    counts = [layer.pop("sprite_clips") for layer in layers if "sprite_clips" in layer]
+    kind, _, folder = data.partition(":")
+    if kind == "sprites":
+        return sprite_dataset(Path(folder) if folder else None, counts[-1] if counts else SPRITE_CLIPS)
+    return Dataset.from_path(Path(data))

@@ -1,1 +1,1 @@
-"""Clips and captions in, cached frames or latents out; and the sprite world."""
+"""Clips and captions in, cached frames or latents out."""

@@ -13,6 +13,7 @@ from ..engine.codecs import Codec
 from ..engine.conditions import Conditions, known_cells
 from ..engine.denoise import AddOn, Denoiser, guidance
 from ..engine.frames import Frame
+from ..engine.inputs import open_paths
 from ..engine.schedulers import start_scheduler
 from ..grid.steps import Step
 
@@ -40,6 +41,8 @@ class KeyGridDrawer:
     def __post_init__(self) -> None:
         if (self.call.options.control_images is None) != (self.controlnet is None):
             raise ValueError("control_images and a controlnet component go together.")
+        if self.call.options.has_image_prompt and self.unet.encoder_hid_proj is None:
+            raise ValueError("An IP-Adapter's image needs an IP-Adapter, loaded into the UNet that this preset uses.")
 
     def draw(self, step: Step, frames: Mapping[int, Frame]) -> list[Frame]:
         codec = self.call.codec
@@ -84,8 +87,9 @@ class KeyGridDrawer:
             add_ons.append(partial(_add_control, self.controlnet, control, options.controlnet_conditioning_scale))
         if options.has_image_prompt:
             guided = call.sampling.guidance_scale > 1
+            pictures = open_paths(options.ip_adapter_image)
             embeds = call.pipe.prepare_ip_adapter_image_embeds(
-                options.ip_adapter_image, options.ip_adapter_image_embeds, call.device, call.request.batch, guided
+                pictures, options.ip_adapter_image_embeds, call.device, call.request.batch, guided
             )
             add_ons.append(partial(_add_image_prompt, embeds))
         return add_ons

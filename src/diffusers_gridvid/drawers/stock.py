@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from diffusers import DDIMScheduler, SchedulerMixin, UNet2DConditionModel
+from diffusers import DDIMScheduler, LCMScheduler, SchedulerMixin, TCDScheduler, UNet2DConditionModel
 
 from ..engine.call import Call
 from ..engine.denoise import Denoiser, guidance
@@ -52,8 +52,10 @@ class StockDrawer:
 
     def __init__(self, call: Call, unet: UNet2DConditionModel, scheduler: SchedulerMixin) -> None:
         self.call, self.unet = call, unet
-        # DDIM keeps no history, so a run can fork, and go back a few steps.
-        self.scheduler = DDIMScheduler.from_config(scheduler.config, clip_sample=False, set_alpha_to_one=False)
+        # A run forks and goes back a few steps, so it needs a scheduler that keeps no history, as these three do.
+        if not isinstance(scheduler, LCMScheduler | TCDScheduler):
+            scheduler = DDIMScheduler.from_config(scheduler.config, set_alpha_to_one=False)
+        self.scheduler = scheduler
         self.camera = Camera.parse("still" if call.source else call.options.camera or "pan right", call.request.period)
 
     def draw(self, step: Step, frames: Mapping[int, Frame]) -> list[Frame]:
@@ -109,15 +111,17 @@ class StockDrawer:
             return guide
 
         scheduler = start_scheduler(self.scheduler, steps, call.device)
-        alone, generators = self._key_denoiser(frame, 1), call.request.generators(("key", frame))
+        alone = self._key_denoiser(frame, 1)
+        first_generators, generators = (call.request.generators(("key", number)) for number in (0, frame))
         fork, move = round(steps * _FORK_SHARE), min(round(steps * _MOVE_SHARE), steps - 1)
-        first = alone.run(scheduler, call.noise("first", first=True), generators, 0, fork)
+        first = alone.run(scheduler, call.noise("first", first=True), first_generators, 0, fork)
         moved, _ = move_view(alone.run(scheduler, first, generators, fork, move), Pose(), self._pose(frame), "nearest")
         kept = scheduler.alphas[scheduler.timesteps[move] : scheduler.timesteps[fork]].prod().item()
         noise = call.noise(("key", frame))
         latents = torch.stack([first, kept**0.5 * moved + (1 - kept) ** 0.5 * noise], dim=1)
 
-        pair, generators = self._key_denoiser(frame, 2), [generator for generator in generators for _ in range(2)]
+        pair = self._key_denoiser(frame, 2)
+        generators = [generator for both in zip(first_generators, generators, strict=True) for generator in both]
         with shared_attention(self.unet, 2, [0]):
             for index in range(fork, steps):
                 if index < held_steps:
@@ -136,8 +140,17 @@ class StockDrawer:
 
         morphing = any((change - 1) // KEY_STRIDE == step.start // KEY_STRIDE for change in call.request.changes)
         steps = round(sampling.interpolation_steps / (_MORPH_STRENGTH if morphing else _STRENGTH))
-        steps = min(steps, self.scheduler.config.num_train_timesteps)
-        scheduler, first = start_scheduler(self.scheduler, steps, call.device), steps - sampling.interpolation_steps
+        config = self.scheduler.config
+        steps = min(
+            steps,
+            config.num_train_timesteps
+            if isinstance(self.scheduler, DDIMScheduler)
+            else config.original_inference_steps,
+        )
+        scheduler, first = (
+            start_scheduler(self.scheduler, steps, call.device),
+            max(steps - sampling.interpolation_steps, 0),
+        )
         latents = scheduler.add_noise(self._blend(frames, known), noise, scheduler.timesteps[first])
         text = call.text(step.start).repeat(len(frames))
         denoiser = Denoiser(call, self.unet, text, guidance(sampling.interpolation_guidance_scale))

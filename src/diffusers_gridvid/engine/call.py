@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import cast
 
 import torch
 from diffusers import DiffusionPipeline, UNet2DConditionModel
@@ -37,7 +38,7 @@ class Call:
         """The prompt in force at `frame`."""
         options = self.options
         if options.prompt_embeds is None:
-            return self._encode(tuple(prefix + prompt for prompt in self.request.prompts_at(frame)))
+            return self._encode(tuple(prefix + prompt for prompt in self.request.prompts_at(frame)), negative=False)
         embeds = options.interpolation_prompt_embeds if prefix else options.prompt_embeds
         if embeds is None:
             raise ValueError(f"This checkpoint also needs interpolation_prompt_embeds, of {prefix!r} + prompt.")
@@ -47,7 +48,7 @@ class Call:
         options = self.options
         if options.negative_prompt_embeds is not None:
             return self._given_text(options.negative_prompt_embeds, options.negative_pooled_prompt_embeds)
-        text = self._encode(tuple(self.request.negative_prompts))
+        text = self._encode(tuple(self.request.negative_prompts), negative=True)
         zeros = options.negative_prompt is None and self.pipe.config.get("force_zeros_for_empty_prompt")
         if zeros and text.pooled is not None:
             return Text(torch.zeros_like(text.states), torch.zeros_like(text.pooled))
@@ -70,7 +71,8 @@ class Call:
 
     def given(self, pictures: Picture | Sequence[Picture]) -> Frame:
         """One picture for all videos, or a list with one each, fitted to the checkpoint's size."""
-        listed = pictures if isinstance(pictures, Sequence) and not isinstance(pictures, str) else [pictures]
+        is_batch = isinstance(pictures, list | tuple) or getattr(pictures, "ndim", None) == 4
+        listed = cast(Sequence[Picture], pictures if is_batch else [pictures])
         if len(listed) not in (1, self.request.batch):
             raise ValueError(f"There are {self.request.batch} videos but {len(listed)} images.")
         fitted = (fit_frame(as_image(picture), self.request.config.size) for picture in listed)
@@ -92,19 +94,27 @@ class Call:
             self.pipe.maybe_free_model_hooks()
         self._resident = unet
 
-    def after_step(self, index: int, timesteps: torch.Tensor, tensors: dict[str, torch.Tensor]) -> None:
-        """Call the user's callback, and write its changes into `tensors`."""
-        self.pipe._num_timesteps = len(timesteps)
+    def after_step(self, index: int, timesteps: torch.Tensor, tensors: dict[str, torch.Tensor]) -> bool:
+        """Call the user's callback, and write its changes into `tensors`. Returns whether it turned guidance off."""
+        scale = self.sampling.guidance_scale
+        self.pipe._num_timesteps, self.pipe._guidance_scale = len(timesteps), scale
         if callback := self.options.callback_on_step_end:
             shown = {name: tensors[name] for name in self.options.callback_tensors}
             tensors.update(callback(self.pipe, index, timesteps[index], shown) or {})
         if self.pipe._interrupt:
             self.pipe._interrupt = False  # diffusers keeps the flag on the pipeline, but it is meant for this call.
             raise Interrupted
+        return self.pipe._guidance_scale < min(scale, 1)
 
-    def _encode_now(self, prompts: tuple[str, ...]) -> Text:
-        lora_scale = (self.options.cross_attention_kwargs or {}).get("scale")
-        return self.pipe.embed(list(prompts), clip_skip=self.options.clip_skip, lora_scale=lora_scale)
+    def _encode_now(self, prompts: tuple[str, ...], negative: bool) -> Text:
+        options = self.options
+        settings = {"lora_scale": (options.cross_attention_kwargs or {}).get("scale")}
+        if not negative:  # diffusers skips no layers for the negative prompt.
+            settings["clip_skip"] = options.clip_skip
+        if second := options.negative_prompt_2 if negative else options.prompt_2:
+            texts = [second] if isinstance(second, str) else second
+            settings["prompt_2"] = [text for text in texts for _ in range(len(prompts) // len(texts))]
+        return self.pipe.embed(list(prompts), **settings)
 
     def _given_text(self, states: torch.Tensor, pooled: torch.Tensor | None) -> Text:
         text = Text(states.to(self.device), None if pooled is None else pooled.to(self.device))

@@ -12,6 +12,7 @@ from diffusers.pipelines.stable_diffusion.pipeline_stable_diffusion import resca
 from .call import Call
 from .codecs import check_finite
 from .conditions import Conditions, Text, unet_arguments
+from .schedulers import go_to_step
 
 AddOn = Callable[[dict[str, Any]], None]
 """Adds to the arguments of a UNet call."""
@@ -65,17 +66,20 @@ class Denoiser:
         offered = {"generator": generators, "eta": call.options.eta}
         extras = {name: offered[name] for name in inspect.signature(scheduler.step).parameters if name in offered}
         tensors = {"latents": latents, "prompt_embeds": self.text.states, "negative_prompt_embeds": negative.states}
+        guided_steps = self.guided_share * len(timesteps)
         call.make_room_for(self.unet)
+        go_to_step(scheduler, first)
         for index in range(len(timesteps))[first:stop]:
             prediction = self._predict(
                 scheduler.scale_model_input(tensors["latents"], timesteps[index]),
                 timesteps[index],
-                self.branches if index < self.guided_share * len(timesteps) else [Branch(1)],
+                self.branches if index < guided_steps else [Branch(1)],
                 self.text._replace(states=tensors["prompt_embeds"]),
                 negative._replace(states=tensors["negative_prompt_embeds"]),
             )
             tensors["latents"] = scheduler.step(prediction, timesteps[index], tensors["latents"], **extras).prev_sample
-            call.after_step(index, timesteps, tensors)
+            if call.after_step(index, timesteps, tensors):
+                guided_steps = 0
         return check_finite(tensors["latents"], "UNet")
 
     def _predict(

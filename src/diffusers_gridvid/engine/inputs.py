@@ -15,6 +15,13 @@ def as_image(picture: Picture) -> Image.Image:
     return read_image(Path(picture)) if isinstance(picture, str | os.PathLike) else to_pil(picture)
 
 
+def open_paths(pictures: Picture | list[Picture] | None) -> object:
+    """For diffusers' own image processors, which take every other form."""
+    if isinstance(pictures, list):
+        return [open_paths(picture) for picture in pictures]
+    return as_image(pictures) if isinstance(pictures, str | os.PathLike) else pictures
+
+
 def as_frames(video: Video, fps: float | None = None) -> Iterable[Picture]:
     """A file is read at `fps`, or at its own rate."""
     if isinstance(video, str | os.PathLike):

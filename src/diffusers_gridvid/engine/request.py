@@ -23,6 +23,9 @@ class Options:
     preset: str = "default"
     output_type: str = "pil"
     negative_prompt: str | list[str] | None = None
+    prompt_2: str | list[str] | None = None
+    """For SDXL's second text encoder, as is `negative_prompt_2`."""
+    negative_prompt_2: str | list[str] | None = None
     num_videos_per_prompt: int = 1
     generator: torch.Generator | list[torch.Generator] | None = None
     latents: torch.Tensor | None = None

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import cycle, islice
 
 from ..data.clip import Clip
-from ..sprites.takes import sprite_takes  # noqa: F401 (the benchmarks and the starter's test import it from here)
 from .metrics import Metric
 
 

@@ -8,13 +8,14 @@ from PIL import Image, ImageOps
 
 
 def to_pil(frame: Any) -> Image.Image:
-    """A new image from PIL, an `(H, W, C)` array or a `(C, H, W)` tensor.
+    """A new image from PIL, an `(H, W, C)` array or tensor, or a `(C, H, W)` tensor.
 
     Floats run from 0 to 1, uint16 to 65535 and other integers to 255. The result is turned upright by its EXIF tag,
     with any transparency over white.
     """
     if hasattr(frame, "permute") and frame.ndim == 3:  # A tensor. Reading and writing video need not import torch.
-        frame = (frame.float() if frame.is_floating_point() else frame).permute(1, 2, 0).numpy(force=True)
+        frame = frame.permute(1, 2, 0) if len(frame) <= 4 else frame
+        frame = (frame.float() if frame.is_floating_point() else frame).numpy(force=True)
     if isinstance(frame, Image.Image) and frame.mode in ("I", "F"):  # `convert` would clip these without a word.
         frame = Image.fromarray(_to_levels(np.asarray(frame)))
     if isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] in (3, 4):

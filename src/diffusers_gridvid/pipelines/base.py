@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import warnings
+from contextlib import ExitStack
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +12,7 @@ from typing import Any, Self
 import torch
 from diffusers import DiffusionPipeline, StableDiffusionPipeline
 from transformers import PreTrainedTokenizerBase
+from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 
 from ..drawers.recipes import Networks, Recipe
 from ..engine.call import Call
@@ -17,10 +20,11 @@ from ..engine.codecs import Codec, latent_factor
 from ..engine.conditions import Text
 from ..engine.domain import OPEN_DOMAIN_ADVICE, Domain, Reading
 from ..engine.frames import Frame
+from ..engine.inputs import as_frames
 from ..engine.request import CALLBACK_TENSORS, Options, Prompts, Request, draw_seed
-from ..engine.settings import GridConfig, Sampling
+from ..engine.settings import GridConfig, Sampling, check_count
 from .bundle import write_bundle
-from .parts import check_parts, safetensors_only
+from .parts import check_parts, is_xl, safetensors_only
 
 
 class GridPipeline(DiffusionPipeline):
@@ -57,11 +61,18 @@ class GridPipeline(DiffusionPipeline):
     def make_codec(self) -> Codec:
         return self.recipe.make_codec(self._ready_vae(), self._execution_device)
 
-    def embed(self, prompts: list[str], clip_skip: int | None = None, lora_scale: float | None = None) -> Text:
-        # InstructPix2Pix's own encoder takes neither option.
-        states, _ = StableDiffusionPipeline.encode_prompt(
-            self, prompts, self._execution_device, 1, False, lora_scale=lora_scale, clip_skip=clip_skip
-        )
+    def embed(self, prompts: list[str], clip_skip: int | None = None, **options: Any) -> Text:
+        """`options` are those of `encode_prompt`, of which InstructPix2Pix's own takes too few."""
+        # diffusers' own clip_skip fails on transformers 5, so the skipped layers are made to pass their input on.
+        layers = [module for module in self.text_encoder.modules() if isinstance(module, CLIPEncoderLayer)]
+        if clip_skip:
+            check_count("clip_skip", clip_skip, len(layers))
+        with ExitStack() as hooks:
+            for layer in layers[-clip_skip:] if clip_skip else ():
+                hooks.enter_context(layer.register_forward_hook(lambda _, inputs, output: inputs[0]))
+            states, _ = StableDiffusionPipeline.encode_prompt(
+                self, prompts, self._execution_device, 1, False, **options
+            )
         return Text(states)
 
     # Calls
@@ -78,6 +89,10 @@ class GridPipeline(DiffusionPipeline):
         overrides = {field.name: given.pop(field.name) for field in fields(Sampling) if field.name in given}
         if unknown := sorted(given.keys() - {field.name for field in fields(Options)}):
             raise TypeError(f"{type(self).__name__} takes no argument {', '.join(map(repr, unknown))}.")
+        if given.keys() & {"prompt_2", "negative_prompt_2"} and not is_xl(self.unet):
+            raise ValueError("Only SDXL has a second text encoder for prompt_2 and negative_prompt_2.")
+        if "control_images" in given:
+            given["control_images"] = list(as_frames(given["control_images"]))
         options = Options(**given)
         recipe = self.recipe.resized(options.width, options.height)
         recipe.check_arguments([*given, *(name for name, value in inputs.items() if value is not None)])
@@ -109,11 +124,13 @@ class GridPipeline(DiffusionPipeline):
     def maybe_convert_prompt(self, prompt: str | list[str], tokenizer: PreTrainedTokenizerBase) -> str | list[str]:
         """Spell a closed-domain prompt as its captions were. diffusers calls this on every prompt that it encodes."""
         convert, domain, prefix = super().maybe_convert_prompt, self.domain, self.recipe.window_prefix
-        if domain is None:
-            return convert(prompt, tokenizer)
 
         def spell(text: str) -> str:
-            if self._has_learnt_token(text):
+            for (
+                token
+            ) in tokenizer.get_added_vocab():  # diffusers expands a token of several vectors only in its own case.
+                text = re.sub(re.escape(token), token.replace("\\", r"\\"), text, flags=re.IGNORECASE)
+            if domain is None or self._has_learnt_token(text):
                 return convert(text, tokenizer)
             return (prefix if text.startswith(prefix) else "") + domain.read(text).caption
 
@@ -158,7 +175,7 @@ class GridPipeline(DiffusionPipeline):
 
     def _has_learnt_token(self, prompt: str) -> bool:
         """A textual inversion's token may stand for anything, so a prompt with one is taken as it is."""
-        return any(token in prompt for token in self.tokenizer.get_added_vocab())
+        return any(token.lower() in prompt.lower() for token in self.tokenizer.get_added_vocab())
 
     # Loading and saving
 

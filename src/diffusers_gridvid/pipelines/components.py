@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from diffusers import DDIMScheduler, DiffusionPipeline, UNet2DConditionModel
@@ -12,6 +12,7 @@ from ..drawers.recipes import Networks
 from ..engine.settings import Sampling
 from ..engine.warp import WarpModel
 from ..grid.steps import Role
+from .add_ons import Weights, add_embedding, add_lora
 from .bundle import default_warp, write_bundle
 from .stages import KeyStage, OneGridPipeline, WindowStage
 
@@ -59,15 +60,18 @@ class CompositeParts(OneGridPipeline):
         self._warp = WarpModel.from_pretrained(os.fspath(model), use_safetensors=True, **kwargs)
         self.register_to_config(grid_config=asdict(replace(self.grid_config, own_warp=True)))
 
-    def load_role_lora(self, role: str, source: Any, **kwargs: Any) -> None:
-        """Load a safetensors LoRA into the UNet of "key", "coarse", "fine" or "next_key"."""
-        kwargs.setdefault("use_safetensors", True)
-        if role == "key":
-            self.load_lora_weights(source, **kwargs)
-        elif (unet := self._networks("default").unets.get(role)) is not None:  # type: ignore[call-overload]
-            unet.load_lora_adapter(source, **{"prefix": "unet", **kwargs})
-        else:
+    def load_role_lora(
+        self, role: str, source: str | os.PathLike[str] | Weights, strength: float = 1.0, **kwargs: Any
+    ) -> None:
+        """Add a safetensors LoRA to the UNet of "key", "coarse", "fine" or "next_key", beside any that it has."""
+        if (unet := self._networks("default").unets.get(cast(Role, role))) is None:
             raise ValueError(f"This checkpoint has no UNet for the role {role!r}.")
+        unets = [unet, self.turbo_unet] if role == "key" and self.turbo_unet is not None else [unet]
+        add_lora(self, unets, source, strength, **kwargs)
+
+    def load_embedding(self, file: str | os.PathLike[str], token: str | None = None) -> str:
+        """Load a safetensors textual inversion in diffusers' or Civitai's form. Returns the token for prompts."""
+        return add_embedding(self, file, token)
 
     def compile_blocks(self, **kwargs: Any) -> None:
         """Compile each UNet's repeated blocks, which takes far less time than compiling it whole."""

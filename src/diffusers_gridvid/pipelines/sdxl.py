@@ -30,14 +30,14 @@ from .video import VideoPipeline
 class XLPipeline(GridPipeline):
     """What all three do differently."""
 
-    def embed(self, prompts: list[str], clip_skip: int | None = None, lora_scale: float | None = None) -> Text:
+    def embed(self, prompts: list[str], clip_skip: int | None = None, **options: Any) -> Text:
         states, _, pooled, _ = StableDiffusionXLPipeline.encode_prompt(
             self,
             prompts,
             device=self._execution_device,
             do_classifier_free_guidance=False,
-            lora_scale=lora_scale,
             clip_skip=clip_skip,
+            **options,
         )
         return Text(states, pooled)
 

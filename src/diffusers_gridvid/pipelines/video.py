@@ -73,7 +73,7 @@ class VideoPipeline(CompositeParts):
         starts = {"image": image, "video": video, "key_grid": key_grid}
         endings = {"last_image": last_image, "loop": loop or None}
         _check_ends(num_frames, starts, endings)
-        if key_grid is not None and last_image is None and self._is_whole_video(prompt, num_frames, loop, options):
+        if key_grid is not None and self.only_warps(prompt, num_frames, last_image=last_image, loop=loop, **options):
             return self._animate(prompt, as_image(key_grid), num_frames, loop, smooth, options)
 
         call = self._start_call(prompt, options, **starts, **endings)
@@ -157,6 +157,16 @@ class VideoPipeline(CompositeParts):
         drawer = EditDrawer(call, edit, self.recipe.resized(*call.request.config.size).layout)
         return FrameStream(call, self._execute(call, self._planner(call).redraw(shots, drawer.draw_shot)), total)
 
+    def only_warps(self, prompt: Prompts, num_frames: int | None, **options: Any) -> bool:
+        """Whether `stream`, with these arguments, animates its `key_grid` as it is, with no UNet to go on from it."""
+        given = {name: value for name, value in options.items() if value is not None}
+        if "last_image" in given:
+            return False
+        if prompt is None and "prompt_embeds" not in given:
+            return given.get("in_betweens", "warp") == "warp"
+        in_betweens = given.get("in_betweens") or self.sampling(given.get("preset", "default")).in_betweens
+        return in_betweens == "warp" and not given.get("loop") and num_frames in range(_ONE_GRID_FRAMES + 1)
+
     def _planner(self, call: Call) -> Planner:
         return self.recipe.make_planner(call.sampling.in_betweens)
 
@@ -175,14 +185,6 @@ class VideoPipeline(CompositeParts):
         if smooth > 1:
             frames = WarpDrawer(self.warp.to(call.device)).smooth(frames, smooth, loop)
         return FrameStream(call, frames, num_frames and num_frames * smooth)
-
-    def _is_whole_video(self, prompt: Prompts, num_frames: int | None, loop: bool, options: dict[str, Any]) -> bool:
-        """Whether a given key grid needs only the warp, with no UNet to go on from it."""
-        if prompt is None and options.get("prompt_embeds") is None:
-            return options.get("in_betweens") in (None, "warp")
-        chosen = {"in_betweens": options["in_betweens"]} if options.get("in_betweens") else {}
-        warps = self.sampling(options.get("preset") or "default", **chosen).in_betweens == "warp"
-        return warps and not loop and num_frames is not None and num_frames <= _ONE_GRID_FRAMES
 
     def _animate(
         self,

@@ -64,8 +64,6 @@ class TrainConfig(_Settings):
     """The final share of a stage over which its learning rate falls to zero."""
     ema_decay: float = Field(0.999, ge=0, lt=1)
     """0 keeps no average."""
-    sprite_clips: PositiveInt = 27000
-    """How many clips the sprite world renders."""
     presets: dict[Literal["default", "turbo"], dict[str, int | float | str]] = {}
     """Sampling settings for the checkpoint to store. They win over measured ones."""
     sampler: dict[str, Any] = {}

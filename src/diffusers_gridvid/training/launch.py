@@ -15,11 +15,11 @@ from .config import TrainConfig
 from .dry_run import dry_run
 from .finish import finish
 from .run import Run
-from .setup import check_output, claim_output, make_setup
+from .setup import Dataset, check_output, claim_output, make_setup
 
 
 def train(
-    data: str, output: Path, layers: Sequence[dict[str, Any]] = (), only: Collection[str] = (), dry: bool = False
+    data: Dataset, output: Path, layers: Sequence[dict[str, Any]] = (), only: Collection[str] = (), dry: bool = False
 ) -> None:
     """Train on `data` into `output`, or resume there. `layers` override the presets, later ones winning."""
     setup = make_setup(data, layers)

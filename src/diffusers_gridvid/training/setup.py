@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,6 @@ from ..engine.settings import GridConfig
 from ..loading import load_pipeline
 from ..media.files import replacing
 from ..pipelines.video import VideoPipeline
-from ..sprites.vocabulary import declare_domain
-from ..sprites.world import SpriteWorld
 from .config import TrainConfig, build_config, merge
 from .miniature import borrowed_vae, miniature_vae
 
@@ -30,11 +28,33 @@ _FORMAT_1_FACTS = {"vae": None, "first_cell_first": False}
 
 
 @dataclass(frozen=True)
+class Dataset:
+    """What a run learns from."""
+
+    name: str
+    """For the card, with no local path in it."""
+    clips: Callable[[GridConfig, int], Iterable[Clip | Rejection]]
+    """Takes the run's geometry and seed, for data that is made to order."""
+    domain: dict[str, Any] | None = None
+    """All that the clips show, if that is a closed set."""
+    small_preset: dict[str, Any] = field(default_factory=dict)
+    """Settings that suit a small model of this data."""
+    known_to_starter: bool = False
+    """Whether the starter's VAE and text encoder were trained on it."""
+
+    @classmethod
+    def from_path(cls, path: Path) -> "Dataset":
+        if not path.exists():
+            raise FileNotFoundError(f"There is no file or folder {path}.")
+        return cls(path.resolve().name, lambda grid, seed: find_clips(path))
+
+
+@dataclass(frozen=True)
 class Setup:
     config: TrainConfig
     grid: GridConfig
     data: str
-    """A name for the card, with no local path in it."""
+    """The dataset's name."""
     clips: Callable[[], Iterable[Clip | Rejection]]
     builds_base: bool
     """Whether the VAE, the text encoder and a still-image model are trained first."""
@@ -44,15 +64,9 @@ class Setup:
         return Recipe.of(self.grid)
 
 
-def make_setup(data: str, layers: Sequence[dict[str, Any]] = ()) -> Setup:
-    """`data` is a path, "sprites" or "sprites:FOLDER". `layers` override the presets, later ones winning."""
+def make_setup(data: Dataset, layers: Sequence[dict[str, Any]] = ()) -> Setup:
+    """`layers` override the presets, later ones winning."""
     settings: dict[str, Any] = reduce(merge, layers, {})
-    world = None
-    if data == "sprites" or data.startswith("sprites:"):
-        folder = data.partition(":")[2]
-        world = SpriteWorld.from_folder(Path(folder)) if folder else SpriteWorld.from_emoji()
-    elif not Path(data).exists():
-        raise FileNotFoundError(f"There is no file or folder {data}.")
     name = str(settings.get("base", "scratch"))
     if settings.get("recipe", "fast") not in ("fast", "paper"):
         raise ValueError(f"recipe must be fast or paper, not {settings['recipe']!r}.")
@@ -60,23 +74,19 @@ def make_setup(data: str, layers: Sequence[dict[str, Any]] = ()) -> Setup:
     base = None if name == "scratch" else load_pipeline(name, device="cpu", dtype=torch.float16)
     inherited = base.grid_config if base else GridConfig("stock", 128, 128)
     small = base is None or base.unet.num_parameters() < _SMALL_PARAMETERS
-    presets = [settings.get("recipe", "fast")]
+    recipe = settings.get("recipe", "fast")
     if small:
-        presets += ["small", "sprites"] if world else ["small"]
-    config = build_config(presets, {"base": name}, *layers)
+        config = build_config([recipe, "small"], data.small_preset, {"base": name}, *layers)
+    else:
+        config = build_config([recipe], {"base": name}, *layers)
 
-    closed = world is not None and (
-        base is None or inherited.domain is not None or (inherited.recipe == "stock" and small)
-    )
-    grid = _geometry(config, inherited, small, declare_domain(list(world.tiles)) if world and closed else None)
+    # A base that knew more than this data shows goes on knowing it.
+    knows_little = inherited.domain is not None or (small and not Recipe.of(inherited).draws_grids)
+    grid = _geometry(config, inherited, small, data.domain if knows_little else None)
     _check_settings(config, Recipe.of(grid), base)
     # A closed-domain VAE and text encoder know nothing else, so on other data they learn again too.
-    builds_base = base is None or (inherited.domain is not None and data != "sprites")
-    if world:
-        source = "a sprite world of " + ("the owner's pictures" if folder else "Noto Color Emoji")
-        clips = partial(world.clips, config.sprite_clips, config.seed, grid.side**2 if grid.side > 2 else 0)
-        return Setup(config, grid, source, clips, builds_base)
-    return Setup(config, grid, Path(data).resolve().name, partial(find_clips, Path(data)), builds_base)
+    builds_base = base is None or (inherited.domain is not None and not data.known_to_starter)
+    return Setup(config, grid, data.name, partial(data.clips, grid, config.seed), builds_base)
 
 
 def _check_settings(config: TrainConfig, recipe: Recipe, base: VideoPipeline | None) -> None:
