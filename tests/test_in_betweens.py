@@ -1,6 +1,7 @@
 """The warp in generation: the three kinds of in-betweens, any 2x2 picture, smoothing, and a user's own network."""
 
 import io
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from test_video import count_calls, video
 
 from diffusers_gridvid import GridText2VideoPipeline, WarpModel, read_video
 from diffusers_gridvid.engine.frames import stack_frames, to_images, to_signal
+from diffusers_gridvid.grid.gutters import find_cells
 
 
 def photographs(size=(70, 46)):
@@ -133,3 +135,12 @@ def test_the_command_animates_a_picture_with_no_prompt_and_smooths_it(gridvid, c
     clip = read_video("sheet.mp4")
     assert (clip.fps, [frame.size for frame in clip]) == (24, [(70, 46)] * 14) and "to fit" not in printed
     assert "Give a prompt" in gridvid("generate", "--key-grid", "sheet.png", "--in-betweens", "mixed", fails=True)
+
+
+def test_real_skies_and_walls_are_not_taken_for_borders(shared):
+    for path in shared.glob("clips/*.mp4"):
+        cells = [frame.resize((320, 180)) for frame in islice(read_video(path, 12), 4)]
+        for border in ((0, 0, "white"), (6, 10, "white"), (4, 0, "black")):
+            sheet(cells, *border).save(jpeg := io.BytesIO(), "JPEG", quality=88)
+            found = find_cells(to_signal(stack_frames([Image.open(jpeg)]))[0])
+            assert found[0].shape[1:] == pytest.approx((180, 320), abs=2), (path.name, border)

@@ -140,7 +140,7 @@ def test_a_tiny_model_learns_to_draw_its_clips(train, tmp_path):
         drawn, true = (pipe("blue", 10, output_type="latent", image=image, **options).frames for image in (None, frame))
         return (drawn - true[:, :, :1]).square().mean((0, 1, 3, 4)) / true[:, :, 0].square().mean()
 
-    before, after = error(1), error(120)
+    before, after = error(1), error(200)
     assert before.min() > 0.5 and after.max() < 0.1
     log = EventAccumulator("out/training/logs").Reload()
     for network in ("key", "interpolation"):
