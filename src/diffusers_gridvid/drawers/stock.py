@@ -56,6 +56,7 @@ class StockDrawer:
         if not isinstance(scheduler, LCMScheduler | TCDScheduler):
             scheduler = DDIMScheduler.from_config(scheduler.config, set_alpha_to_one=False)
         self.scheduler = scheduler
+        # An edit, which has read some of its source by now, takes its motion from that.
         self.camera = Camera.parse("still" if call.source else call.options.camera or "pan right", call.request.period)
 
     def draw(self, step: Step, frames: Mapping[int, Frame]) -> list[Frame]:

@@ -12,7 +12,7 @@ from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import httpx, validate_repo_id
 
 # What an earlier upload of ours may have left, and a new one replaces. Anything else in the repo is its owner's.
-_OURS = ("gridvid_*.py", "samples/*", "*unet/*", "vae/*", "text_encoder*/*", "tokenizer*/*", "*scheduler/*")
+_OURS = ("gridvid_*.py", "samples/*", "*unet/*", "vae/*", "text_encoder*/*", "tokenizer*/*", "*scheduler/*", "warp/*")
 
 
 class Destination:
