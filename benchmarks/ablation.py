@@ -12,11 +12,11 @@ from pathlib import Path
 from accelerate import Accelerator
 from common import MIXED_PRECISION, STILL_BASE, seeded
 
+from diffusers_gridvid.devices import best_device, best_dtype
 from diffusers_gridvid.evaluation.evaluate import Evaluation
 from diffusers_gridvid.evaluation.in_betweens import score_in_betweens
 from diffusers_gridvid.evaluation.networks import Networks
 from diffusers_gridvid.evaluation.output import claim_output
-from diffusers_gridvid.loading import best_device, best_dtype
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.dataset import sprite_dataset
 from diffusers_gridvid.sprites.scoring import sprite_suite

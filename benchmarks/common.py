@@ -18,7 +18,7 @@ from diffusers import AutoencoderKL, DPMSolverMultistepScheduler, UNet2DConditio
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection
 
 from diffusers_gridvid.cli.shared import import_libraries
-from diffusers_gridvid.loading import best_device, best_dtype
+from diffusers_gridvid.devices import best_device, best_dtype
 from diffusers_gridvid.training.miniature import miniature_tokenizer
 
 import_libraries()

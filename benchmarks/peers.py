@@ -36,7 +36,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from diffusers_gridvid import STARTER, GridText2VideoPipeline
 from diffusers_gridvid.attention import tile_attention
-from diffusers_gridvid.loading import best_device, best_dtype
+from diffusers_gridvid.devices import best_device, best_dtype
 from diffusers_gridvid.training.networks import window_scheduler
 
 DEVICE = best_device()

@@ -18,8 +18,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from diffusers_gridvid import GridXLInterpolationPipeline, KeyGridXLPipeline, load_pipeline, write_video
 from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.data.sources import find_clips
+from diffusers_gridvid.devices import best_device, best_dtype
 from diffusers_gridvid.engine.settings import GridConfig
-from diffusers_gridvid.loading import best_device, best_dtype
 from diffusers_gridvid.training.networks import widen
 
 FOLDER = Path(sys.argv[1])

@@ -67,7 +67,9 @@ def test_it_refuses_what_it_cannot_draw(starter):
     with pytest.raises(ValueError, match="cannot represent"):
         starter("a fox", image=Image.fromarray(noise))
     with pytest.raises(ValueError, match="cannot represent"):
-        starter.interpolate([starter("a fox", 1).frames[0][0]] * 12 + [Image.fromarray(noise)], 2)
+        starter.interpolate(
+            [starter("a fox", 1).frames[0][0]] * 12 + [Image.fromarray(noise)], 2, in_betweens="diffusion"
+        )
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,7 @@ def test_diffusers_own_export_works_after_a_plain_install(starter, tmp_path):
 def test_it_refuses_real_footage(starter, shared):
     for path in shared.glob("clips/*.mp4"):
         with pytest.raises(ValueError, match="cannot represent"):
-            starter.stream_interpolate(read_video(path))
+            starter.stream_interpolate(read_video(path), in_betweens="diffusion")
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)

@@ -126,13 +126,13 @@ def test_a_prompt_takes_over_at_its_frame(pipe):
 @pytest.mark.parametrize("factor", [2, 3, 4, 6, 8, 9])
 def test_slow_motion_keeps_the_originals(pipe, factor):
     clip = moving_square(3)
-    frames = pipe.interpolate(clip, factor).frames[0]
+    frames = pipe.interpolate(clip, factor, in_betweens="diffusion").frames[0]
     assert len(frames) == 2 * factor + 1 and same(frames[::factor], clip)
 
 
 def test_slow_motion_lingers_before_a_cut(pipe):
     clip = moving_square(3) + moving_square(3, colour="orange")
-    assert same(pipe.interpolate(clip, 3).frames[0][6:10], [clip[2]] * 3 + [clip[3]])
+    assert same(pipe.interpolate(clip, 3, in_betweens="diffusion").frames[0][6:10], [clip[2]] * 3 + [clip[3]])
 
 
 def test_cuts_are_found_between_real_clips_and_not_inside_them(shared):

@@ -7,22 +7,12 @@ from diffusers import ControlNetModel, DiffusionPipeline
 from safetensors import safe_open
 
 from .attention import tile_attention
+from .devices import best_dtype, find_device
 from .locate import locate, no_model
 from .pipelines.parts import safetensors_only
 from .pipelines.sd import GridText2VideoPipeline
 from .pipelines.sdxl import GridXLText2VideoPipeline
 from .pipelines.video import VideoPipeline
-
-
-def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def best_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 is much faster on the CPUs that have it, and much slower on the rest."""
-    if device.type != "cpu":
-        return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 def load_pipeline(
@@ -34,10 +24,7 @@ def load_pipeline(
 ) -> VideoPipeline:
     """The composite pipeline for "starter", a folder, a Hub id or a single safetensors file. No remote code runs."""
     name = locate(model)
-    try:
-        device = torch.empty(0, device=device or best_device()).device
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"There is no device {device!r} here.") from error
+    device = find_device(device)
     if offload and device.type == "cpu":
         raise ValueError("Offloading moves networks between the CPU and a GPU, and there is no GPU in use.")
     dtype = dtype or best_dtype(device)

@@ -86,8 +86,8 @@ def _join_team(args: argparse.Namespace) -> "Team":
     """Under `accelerate launch`, each process also takes its own device."""
     from accelerate import PartialState
 
+    from ..devices import best_device
     from ..evaluation.evaluate import Team
-    from ..loading import best_device
 
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return Team()
@@ -101,11 +101,11 @@ def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
     import torch
 
     from ..data.sources import find_clips
+    from ..devices import best_device
     from ..evaluation.evaluate import Evaluation
     from ..evaluation.networks import Networks
     from ..evaluation.protocols import PROTOCOLS
     from ..evaluation.report import as_text
-    from ..loading import best_device
 
     def references() -> Iterable["Clip"]:
         return evaluation.usable(find_clips(args.reference, default_caption="")) if args.reference else ()

@@ -12,7 +12,10 @@ from fractions import Fraction
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..engine.warp import WarpModel
 
 
 def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
@@ -68,6 +71,7 @@ def add_drawing_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preset", choices=["default", "turbo", "paper"], default="default", help="if the checkpoint has it"
     )
+    parser.add_argument("--warp", metavar="MODEL", help="your own warp network's folder or Hub id")
     parser.add_argument("--window-steps", type=number(int, 1, 1000), help="denoising steps a window")
     parser.add_argument(
         "--lora",
@@ -80,8 +84,8 @@ def add_drawing_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @cache
-def import_libraries() -> None:
-    """Import torch, diffusers and transformers, leaving one progress bar: the video's."""
+def import_libraries(module: str = "..loading") -> None:
+    """Import `module` with torch, diffusers and transformers, leaving one progress bar: the video's."""
     gc.disable()  # They make millions of objects that never die. Scanning those is a third of a short command's time.
     import diffusers
     import transformers
@@ -90,7 +94,7 @@ def import_libraries() -> None:
         library.utils.logging.disable_progress_bar()
         # They warn of every cast, and of the torchvision that we never use.
         library.utils.logging.get_logger(f"{library.__name__}.{chatter}").setLevel("ERROR")
-    import_module("..loading", __package__)
+    import_module(module, __package__)
     gc.freeze()
     gc.enable()
 
@@ -111,6 +115,8 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
         torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]) % torch.accelerator.device_count())
     dtype = getattr(torch, args.dtype) if args.dtype else None
     pipe = load_pipeline(name, device=args.device, dtype=dtype, offload=args.offload)
+    if getattr(args, "warp", None):
+        pipe.load_warp(args.warp)
     for lora in getattr(args, "lora", ()):
         role, source, strength = parse_lora(lora)
         if role in ("coarse", "fine") and _warps_all(args, pipe):
@@ -119,6 +125,21 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
     if args.compile:
         pipe.compile_blocks()
     return pipe
+
+
+def load_warp(args: argparse.Namespace) -> "WarpModel":
+    """The warp network alone, on the device and in the dtype that the arguments ask for."""
+    import_libraries("..pipelines.bundle")
+
+    import torch
+
+    from ..devices import best_dtype, find_device
+    from ..engine.warp import WarpModel
+    from ..pipelines.bundle import default_warp
+
+    device = find_device(args.device)
+    warp = WarpModel.from_pretrained(args.warp, use_safetensors=True) if args.warp else default_warp()
+    return warp.copy_to(device, getattr(torch, args.dtype) if args.dtype else best_dtype(device))
 
 
 def parse_lora(text: str) -> tuple[str, str, float]:

@@ -35,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--base", help="a Stable Diffusion folder, Hub id or .safetensors file; starter; or scratch (the default)"
     )
     parser.add_argument("--vae", help="with --base scratch: a trained VAE, such as stabilityai/sd-vae-ft-mse")
-    parser.add_argument("--recipe", choices=["fast", "paper"], help="default: fast")
+    parser.add_argument(
+        "--recipe",
+        choices=["fast", "paper", "warp"],
+        help="default: fast. warp trains the warp network, on uncaptioned clips",
+    )
     parser.add_argument("--dry-run", action="store_true", help="report on the data and the cost, and train nothing")
     parser.add_argument("--seed", type=shared.SEED)
     parser.add_argument("--steps", type=COUNT, help="for each network")
@@ -72,14 +76,19 @@ def run(args: argparse.Namespace) -> None:
     budget = {name: getattr(args, name) for name in ("steps", "batch_size", "learning_rate") if getattr(args, name)}
     layers: list[dict[str, Any]] = [read_settings(args.config) if args.config else {}, {"every_stage": budget}, flags]
     layers += map(parse_setting, args.set)
-    base = reduce(merge, layers).get("base", "scratch")
-    if base != "scratch":
+    settings = reduce(merge, layers)
+    trains_warp, base = settings.get("recipe") == "warp", settings.get("base", "scratch")
+    if trains_warp and (args.dry_run or args.only):
+        raise ValueError("--recipe warp trains one network, and takes neither --dry-run nor --only.")
+    if base != "scratch" and not trains_warp:
         locate(str(base))
     shared.import_libraries()
 
     from ..training import launch
 
-    launch.train(_dataset(args.data, layers), args.output, layers, only=args.only, dry=args.dry_run)
+    if trains_warp:
+        return launch.train_warp(Path(args.data), args.output, layers)
+    return launch.train(_dataset(args.data, layers), args.output, layers, only=args.only, dry=args.dry_run)
 
 
 def _dataset(data: str, layers: list[dict[str, Any]]) -> "Dataset":

@@ -1,6 +1,7 @@
 """The warp network: it draws any moment between two frames by moving their pixels there."""
 
-from typing import NamedTuple
+from copy import deepcopy
+from typing import NamedTuple, Self
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
@@ -10,6 +11,7 @@ from torch.nn import functional
 from .warp_layers import FeatureEncoder, HalfSizeConvs, Match, Matcher, Refiner, ResidualConvs
 from .warp_motion import pixel_size, pull, push, resize_to
 
+MOST_PIXELS = 8192 * 4320
 _FEATURE_STRIDE = 8
 _COARSEST_SIDE = 8  # In features. The pyramid stops below it.
 
@@ -61,10 +63,16 @@ class WarpModel(ModelMixin, ConfigMixin):
         """The frame at `time`. For several times between the same frames, `match` once and `draw` each."""
         return self.draw(self.match(first, last), time)
 
+    def copy_to(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """A copy to draw with. This one keeps its precision, for saving."""
+        return torch.nn.Module.to(deepcopy(self), device, dtype)
+
     def match(self, first: torch.Tensor, last: torch.Tensor) -> FramePair:
         if first.shape != last.shape:
             raise ValueError(f"Both frames must have one shape, not {tuple(first.shape)} and {tuple(last.shape)}.")
         height, width = first.shape[2:]
+        if height * width > MOST_PIXELS:
+            raise ValueError(f"Frames of {width}x{height} are too large to warp. The limit is 8K: 8192x4320.")
         frames = torch.cat([first, last]).to(self.device, torch.float32, memory_format=torch.contiguous_format)
         if any(padding := (0, -width % _FEATURE_STRIDE, 0, -height % _FEATURE_STRIDE)):
             frames = functional.pad(frames, padding, "replicate")

@@ -66,7 +66,9 @@ def score_in_betweens(
 
 def _draw(pipe: DiffusionPipeline, caption: str, options: Options, given: Frames, factor: int) -> Frames:
     generator = torch.Generator().manual_seed(0)
-    return pipe.interpolate(given, factor, prompt=caption, find_cuts=False, generator=generator, **options).frames[0]
+    return pipe.interpolate(
+        given, factor, prompt=caption, find_cuts=False, find_repeats=False, generator=generator, **options
+    ).frames[0]
 
 
 def _compare(

@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerFast
 
 from ..data.clip import file_identity
-from ..loading import best_dtype
+from ..devices import best_dtype
 
 # A source is a path, or REPO@REVISION on the Hub. I3D and C3D are ONNX files, REPO@REVISION:FILE on the Hub. They
 # have no default, because their usual releases are pickles.

@@ -40,6 +40,14 @@ def as_text(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>&|#~!$:@{}]", lambda match: f"&#{ord(match[0])};", " ".join(str(value).split()))
 
 
+def render_template(name: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(text=as_text, python=lambda text: repr(" ".join(text.split())).replace("`", r"\x60"))
+    return environment.get_template(name).render(**values)
+
+
 def render_card(pipe: VideoPipeline, facts: Facts, model: str = LOCAL_MODEL, kind: str = "composite") -> str:
     """`kind` is "composite", "key" or "interpolation". `model` is where the card's snippet loads from."""
     metadata = ModelCardData(
@@ -50,12 +58,9 @@ def render_card(pipe: VideoPipeline, facts: Facts, model: str = LOCAL_MODEL, kin
         tags=["grid-diffusion", "diffusers-gridvid"],
         widget=[{"text": text, "output": {"url": f"samples/{i}.mp4"}} for i, text in enumerate(facts.prompts)] or None,
     )
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters.update(text=as_text, python=lambda text: repr(" ".join(text.split())).replace("`", r"\x60"))
     grid = pipe.grid_config
-    body = environment.get_template(f"{kind}.md").render(
+    body = render_template(
+        f"{kind}.md",
         metadata=metadata.to_yaml(),
         title="Grid diffusion video model" if model == LOCAL_MODEL else model.rpartition("/")[2],
         model=model,

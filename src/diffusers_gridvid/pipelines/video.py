@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image
 
 from ..drawers.edit import AnyEditor, EditDrawer, prepare_editor
+from ..drawers.slow_motion import draw_betweens
 from ..drawers.warp import WarpDrawer
 from ..engine.call import Call
 from ..engine.executor import execute
@@ -22,6 +23,7 @@ from ..grid.plans import Planner, animate
 from ..grid.steps import KEY_STRIDE, Plan
 from ..media.cuts import mark_cuts, split_at
 from ..media.images import fit_frame
+from ..media.retime import retime
 from .components import CompositeParts
 from .stages import Pictures
 
@@ -104,18 +106,31 @@ class VideoPipeline(CompositeParts):
         video: Video,
         factor: int = 3,
         *,
-        prompt: Prompts = "",
+        fps: float | None = None,
         find_cuts: bool = True,
-        in_betweens: str = "diffusion",
+        find_repeats: bool = True,
+        in_betweens: str = "warp",
+        prompt: Prompts = "",
         **options: Any,
     ) -> FrameStream:
-        """Yield `(n - 1) * factor + 1` evenly spaced frames. The originals are fitted to size but not redrawn.
+        """Yield `video` `factor` times slower, at its own size. `n` even frames become `(n - 1) * factor + 1`.
 
-        Nothing is drawn across a scene cut. Turn `find_cuts` off for frames that are far apart, such as key frames.
+        Args:
+            fps: The rate of the result, for a video that has a rate of its own. With `factor=1` its length stays.
+            find_cuts: Draw nothing across a scene cut. Turn it off for frames that are far apart, such as key frames.
+            find_repeats: Spread motion over frames that only repeat the one before, as in a cartoon on twos.
+            in_betweens: "diffusion" and "mixed" use the interpolation UNet, at the checkpoint's size.
+            prompt: Describes the video to that UNet.
         """
         if self.interpolation_unet is None and in_betweens != "warp":
             raise ValueError("Slow motion by diffusion needs an interpolation UNet, and this checkpoint has none.")
         call = self._start_call(prompt, {**options, "in_betweens": in_betweens})
+        if in_betweens == "warp":
+            moments = retime(as_frames(video), factor, fps, find_cuts=find_cuts, find_repeats=find_repeats)
+            images = draw_betweens(moments, self.warp.copy_to(call.device, self.unet.dtype))
+            return FrameStream(call, (call.given_pixels(to_signal(stack_frames([i]))[0]) for i in images), None)
+        if fps:
+            raise ValueError("Only warped in-betweens can reach a new frame rate. Leave fps out, and give a factor.")
         planner, video = self._planner(call), as_frames(video)
         if factor not in (factors := sorted(set(planner.gaps) - {1})):
             raise ValueError(f"This checkpoint slows video by {', '.join(map(str, factors))}, not by {factor!r}.")
@@ -175,7 +190,7 @@ class VideoPipeline(CompositeParts):
         plan = chain(list(islice(plan, 3)), plan)
         drawers = self.recipe.make_drawers(call, self._networks(call.options.preset))
         if LONGEST_WARP[call.sampling.in_betweens]:
-            drawers["warp"] = WarpDrawer(self.warp.to(call.device))
+            drawers["warp"] = WarpDrawer(self.warp.copy_to(call.device, self.unet.dtype))
         return execute(plan, drawers, self._planner(call).reach)
 
     def _stream_video(
@@ -183,7 +198,7 @@ class VideoPipeline(CompositeParts):
     ) -> FrameStream:
         frames: Iterator[Frame] = islice(self._execute(call, plan), num_frames)
         if smooth > 1:
-            frames = WarpDrawer(self.warp.to(call.device)).smooth(frames, smooth, loop)
+            frames = WarpDrawer(self.warp.copy_to(call.device, self.unet.dtype)).smooth(frames, smooth, loop)
         return FrameStream(call, frames, num_frames and num_frames * smooth)
 
     def _animate(

@@ -42,10 +42,10 @@ class TrainConfig(_Settings):
     """A Stable Diffusion folder, Hub id or single file; a grid checkpoint; "starter"; or "scratch"."""
     vae: str | None = None
     """With `base: scratch`: a trained VAE's folder or Hub id, in whose latents the new model learns."""
-    recipe: Literal["fast", "paper"] = "fast"
+    recipe: Literal["fast", "paper", "warp"] = "fast"
     seed: NonNegativeInt = 0
     width: PositiveInt | None = None
-    """Of a frame. By default a grid fills the base's own image size."""
+    """Of a frame. By default a grid fills the base's own image size. For the warp network, of a square crop."""
     height: PositiveInt | None = None
     grid: PositiveInt | None = Field(None, ge=2, le=8)
     """Cells along a key grid's side. 4 draws 16 consecutive frames, with no interpolation."""
@@ -71,7 +71,7 @@ class TrainConfig(_Settings):
     calibration_gaps: NonNegativeInt = 4
     """Gaps between key frames on which window settings are measured at the end; 0 stores the untested default."""
     card_samples: NonNegativeInt = 3
-    stages: dict[Literal["vae", "text", "still", "key", "interpolation", "turbo"], Budget]
+    stages: dict[Literal["vae", "text", "still", "key", "interpolation", "turbo", "warp"], Budget]
     """`vae`, `text` and `still` build a base from scratch, and run only then. `turbo` is off at 0 steps."""
 
     micro_batch_size: PositiveInt | None = None

@@ -7,10 +7,10 @@ import torch
 from diffusers import UNet2DConditionModel
 
 from ..data.shots import Span
+from ..devices import best_dtype
 from ..engine.settings import TURBO_STEPS
 from ..hub.cards import write_card
 from ..hub.facts import Facts, inherit_from_base
-from ..loading import best_dtype
 from .calibration import measure_footage_psnr, measure_windows
 from .config import merge
 from .run import COMPONENTS, Run

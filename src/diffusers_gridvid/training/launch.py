@@ -10,12 +10,13 @@ import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list
 
-from ..loading import best_device, best_dtype
-from .config import TrainConfig
+from ..devices import best_device, best_dtype
+from .config import TrainConfig, build_config
 from .dry_run import dry_run
 from .finish import finish
 from .run import Run
 from .setup import Dataset, check_output, claim_output, make_setup
+from .warp_run import run_warp
 
 
 def train(
@@ -48,6 +49,14 @@ def train(
         print(f"Done. Try: gridvid generate PROMPT --model {output}")
     accelerator.end_training()
     return None
+
+
+def train_warp(footage: Path, output: Path, layers: Sequence[dict[str, Any]] = ()) -> None:
+    """Train the warp network on a folder of uncaptioned footage, or resume in `output`."""
+    config = build_config(["warp"], *layers)
+    accelerator = _accelerator(config, output / "training")
+    run_warp(footage, output, config, accelerator)
+    accelerator.end_training()
 
 
 def _accelerator(config: TrainConfig, logs: Path | None) -> Accelerator:

@@ -69,7 +69,7 @@ def make_setup(data: Dataset, layers: Sequence[dict[str, Any]] = ()) -> Setup:
     settings: dict[str, Any] = reduce(merge, layers, {})
     name = str(settings.get("base", "scratch"))
     if settings.get("recipe", "fast") not in ("fast", "paper"):
-        raise ValueError(f"recipe must be fast or paper, not {settings['recipe']!r}.")
+        raise ValueError(f"recipe must be fast, paper or warp, not {settings['recipe']!r}.")
     # Only the base's shapes count here, so half precision will do.
     base = None if name == "scratch" else load_pipeline(name, device="cpu", dtype=torch.float16)
     inherited = base.grid_config if base else GridConfig("stock", 128, 128)

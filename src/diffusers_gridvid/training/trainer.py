@@ -55,6 +55,7 @@ class Trainer:
     ) -> None:
         self.task, self.stage, self.config, self.accelerator = task, stage, config, accelerator
         self.path, self.sample = path, sample
+        torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
         task.to(accelerator.device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.weights = {name: weight for name, weight in task.named_parameters() if weight.requires_grad}
         self.average = {name: w.detach().clone() for name, w in self.weights.items()} if config.ema_decay else {}
