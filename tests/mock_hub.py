@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+from huggingface_hub import constants
+
 TOKEN = "hf_only_for_this_test"
 
 
@@ -17,6 +19,7 @@ class Repo:
     private: bool
     files: dict = field(default_factory=dict)
     commits: int = 0
+    hardware: str | None = None
 
     @property
     def sha(self):
@@ -33,6 +36,22 @@ class MockHub(ThreadingHTTPServer):
             False,
         )
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+def serve_hub(monkeypatch, tmp_path):
+    """For a fixture: a mock Hub, which this process and its children use."""
+    server = MockHub()
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    for name, value in (("HF_ENDPOINT", server.url), ("HF_TOKEN", TOKEN), ("HF_HOME", tmp_path / "home")):
+        monkeypatch.setenv(name, str(value))
+    yield server
+    server.shutdown()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -63,7 +82,8 @@ class Handler(BaseHTTPRequestHandler):
                 return self.reply({"error": "You don't have the rights to create a model under that namespace"}, 403)
             name = f"{'spaces/' * (asked.get('type') == 'space')}owner/{asked['name']}"
             status = 409 if name in hub.repos else 200
-            hub.repos.setdefault(name, Repo(asked.get("private", asked.get("visibility") == "private")))
+            private = asked.get("private", asked.get("visibility") == "private")
+            hub.repos.setdefault(name, Repo(private, hardware=asked.get("hardware")))
             return self.reply({"url": f"{hub.url}/{name}"}, status)
         if path.endswith("/info/lfs/objects/batch"):
             objects = json.loads(body)["objects"]

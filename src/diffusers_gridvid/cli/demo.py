@@ -1,22 +1,35 @@
-"""Serve a web page that turns prompts, images and clips into video."""
+"""Serve a web page that generates video, slows clips down and edits them."""
 
 import argparse
 from pathlib import Path
 
 from . import shared
 
+DEFAULT_EDITOR = "timbrooks/instruct-pix2pix"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", default="starter", help="a checkpoint's folder or Hub id")
+    parser.add_argument(
+        "--editor",
+        nargs="?",
+        const=DEFAULT_EDITOR,
+        metavar="MODEL",
+        help=f"turn on the Edit tab, with an InstructPix2Pix folder or Hub id (alone: {DEFAULT_EDITOR})",
+    )
     parser.add_argument("--host", default="127.0.0.1", help="the default lets only this machine in")
     parser.add_argument("--port", type=shared.number(int, 1, 65535), help="default: the first free one from 7860")
     shared.add_device_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..devices import find_device
     from ..hub.app import LAUNCH, build_app
     from ..hub.facts import Facts
+    from ..hub.serving import load_served_editor
     from ..locate import locate
 
-    app = build_app(shared.load(args), Facts.load(Path(locate(args.model))).prompts)
+    pipe = shared.load(args)
+    editor = load_served_editor(args.editor, find_device(args.device), pipe.unet.dtype) if args.editor else None
+    app = build_app(pipe, Facts.load(Path(locate(args.model))).prompts, editor)
     app.launch(server_name=args.host, server_port=args.port, share=False, **LAUNCH)

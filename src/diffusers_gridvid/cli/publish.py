@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from . import shared
+from .demo import DEFAULT_EDITOR
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--license", help="the card's licence, such as apache-2.0 (default: the base's)")
     parser.add_argument("--overwrite-card", action="store_true", help="replace a card that someone edited")
     parser.add_argument("--space", nargs="?", const="", metavar="REPO", help="also upload the demo, as a Space")
+    parser.add_argument(
+        "--space-hardware",
+        default="zero-a10g",
+        metavar="NAME",
+        help="for a new Space, such as cpu-basic (default: zero-a10g, the Hub's name for ZeroGPU)",
+    )
+    parser.add_argument("--editor", nargs="?", const=DEFAULT_EDITOR, metavar="REPO", help="for the Space's Edit tab")
     parser.add_argument("--device", help="where to render the samples (default: the best there is)")
 
 
@@ -28,14 +36,18 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--dry-run and -o DIR go together.")
     if args.stage and args.space is not None:
         raise ValueError("The demo needs the whole checkpoint, so --space and --stage cannot be used together.")
+    if args.editor and (args.space is None or Path(args.editor).exists()):
+        raise ValueError("--editor goes with --space, and names a repo on the Hub.")
     folder = Path(locate(args.model))
     if not folder.is_dir():
         raise FileNotFoundError(f"{args.model} is not a checkpoint's folder.")
+    if args.output and args.output.resolve() == folder.resolve():
+        raise ValueError(f"{args.output} is the checkpoint itself. Choose a new folder.")
     model = Destination(args.repo, "model", args.public, args.output)
     space = None
     if args.space is not None:
-        beside = args.output and args.output.with_name(f"{args.output.name}-space")
-        space = Destination(args.space or args.repo, "space", args.public, beside)
+        beside = args.output and Path(f"{args.output.resolve()}-space")
+        space = Destination(args.space or args.repo, "space", args.public, beside, args.space_hardware)
     shared.import_libraries()
 
     from ..hub.publish import publish_model, publish_space
@@ -44,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     prompts = publish_model(folder, model, kind=args.stage or "composite", device=args.device, **options)
     print(model.address)
     if space:
-        publish_space(model.repo, space, prompts, args.overwrite_card)
+        publish_space(model.repo, space, prompts, args.overwrite_card, args.editor)
         print(space.address)
         if not args.public:
             print("The model is private: add a token that can read it to the Space's secrets, as HF_TOKEN.")

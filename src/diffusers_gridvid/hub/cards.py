@@ -1,17 +1,18 @@
-"""Model cards, with samples that the checkpoint itself renders."""
+"""Model cards, sealed so that an edited one is never overwritten."""
 
 import hashlib
 import re
-import shutil
+import tempfile
 from pathlib import Path
 
 import jinja2
-import torch
 from huggingface_hub import ModelCardData
 
-from ..media.write import write_video
+from ..media.files import replacing
 from ..pipelines.video import VideoPipeline
 from .facts import Facts
+from .record import Contents, list_files, update_folder
+from .samples import Sample, name_samples, render_samples, shown_samples
 
 TEMPLATES = Path(__file__).parent / "templates"
 LOCAL_MODEL = "."
@@ -48,15 +49,22 @@ def render_template(name: str, **values: object) -> str:
     return environment.get_template(name).render(**values)
 
 
-def render_card(pipe: VideoPipeline, facts: Facts, model: str = LOCAL_MODEL, kind: str = "composite") -> str:
-    """`kind` is "composite", "key" or "interpolation". `model` is where the card's snippet loads from."""
+def render_card(
+    pipe: VideoPipeline,
+    facts: Facts,
+    model: str = LOCAL_MODEL,
+    kind: str = "composite",
+    samples: list[Sample] | None = None,
+) -> str:
+    """`kind` is "composite", "key", "interpolation" or "adapter". `model` is where the card's snippet loads from."""
+    samples = name_samples(facts.prompts) if samples is None else samples
     metadata = ModelCardData(
         pipeline_tag="text-to-video",
         library_name="diffusers",
         license=facts.licence,
         base_model=facts.base_model,
         tags=["grid-diffusion", "diffusers-gridvid"],
-        widget=[{"text": text, "output": {"url": f"samples/{i}.mp4"}} for i, text in enumerate(facts.prompts)] or None,
+        widget=[{"text": sample.prompt, "output": {"url": sample.file}} for sample in samples] or None,
     )
     grid = pipe.grid_config
     body = render_template(
@@ -64,6 +72,7 @@ def render_card(pipe: VideoPipeline, facts: Facts, model: str = LOCAL_MODEL, kin
         metadata=metadata.to_yaml(),
         title="Grid diffusion video model" if model == LOCAL_MODEL else model.rpartition("/")[2],
         model=model,
+        has_fp16=model != LOCAL_MODEL,  # Only publishing writes that variant.
         facts=facts,
         prompt=[*facts.prompts, "a short description of the video"][0],
         grid=grid,
@@ -73,25 +82,18 @@ def render_card(pipe: VideoPipeline, facts: Facts, model: str = LOCAL_MODEL, kin
     return seal(body)
 
 
-def render_samples(pipe: VideoPipeline, prompts: list[str], folder: Path, kind: str = "composite") -> None:
-    """`samples/0.mp4` and so on, each with its number as the seed. A stage's samples show its own cells."""
-    shutil.rmtree(folder / "samples", ignore_errors=True)
-    for number, prompt in enumerate(prompts):
-        generator, fps = torch.Generator().manual_seed(number), pipe.grid_config.fps
-        frames = (pipe if kind == "composite" else pipe.key_grid)(prompt, generator=generator).frames[0]
-        if kind == "interpolation":
-            frames = pipe.interpolation_stage(
-                prompt, image=frames[0], last_image=frames[1], generator=generator
-            ).frames[0]
-        write_video(frames, folder / "samples" / f"{number}.mp4", fps if kind == "composite" else 2)
-        if kind == "interpolation" and not number:  # The card's snippet starts from these.
-            frames[0].save(folder / "samples" / "first.png")
-            frames[-1].save(folder / "samples" / "last.png")
-
-
 def write_card(pipe: VideoPipeline, facts: Facts, folder: Path) -> None:
-    """Samples and a card for the checkpoint in `folder`. An edited card stays as it is."""
-    render_samples(pipe, facts.prompts, folder)
-    readme = folder / "README.md"
-    if not readme.exists() or is_untouched(readme.read_text(encoding="utf-8")):
-        readme.write_text(render_card(pipe, facts), encoding="utf-8")
+    """Samples and a card for the checkpoint in `folder`. An edited card stays, and its samples are rendered anew."""
+    found = Contents.of_folder(folder)
+    if found.card is None or is_untouched(found.card):
+        samples = name_samples(facts.prompts, found.theirs)
+        card = render_card(pipe, facts, samples=samples)
+    else:
+        card, samples = found.card, shown_samples(found.card, found.theirs)
+    with tempfile.TemporaryDirectory() as staged:
+        render_samples(pipe, samples, Path(staged))
+        files = list_files(Path(staged))
+        update_folder(folder, files, found, {name for name in found.stale(files, card) if name.startswith("samples/")})
+    if card != found.card:
+        with replacing(folder / "README.md") as draft:
+            draft.write_text(card, encoding="utf-8")

@@ -3,7 +3,7 @@
 Request: `{"inputs": PROMPT, "parameters": {"num_frames": 28, "seed": 0, "negative_prompt": "", "preset": "default",
 "loop": false}}`, where every parameter is optional. Limits: 1,000 characters a prompt, and 600 frames.
 Reply: `{"video": BASE64_MP4, "content_type", "seed", "num_frames", "fps"}`. A bad request raises `ValueError`, which
-an endpoint returns as status 400.
+`server.py` returns as status 400.
 """
 
 import base64

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from diffusers import DiffusionPipeline
+from diffusers import DiffusionPipeline, StableDiffusionInstructPix2PixPipeline
 
 MAX_SERVED_FRAMES = 600
 MAX_PROMPT_LENGTH = 1000
@@ -11,10 +11,21 @@ MAX_SEED = 2**32 - 1
 
 
 def load_remote(model: str) -> Any:
-    """Through diffusers' own loader, with the code that the checkpoint carries."""
+    """A published repo, through diffusers' own loader, with the code that it carries."""
     cuda = torch.cuda.is_available()
-    options = {"trust_remote_code": True, "use_safetensors": True, "dtype": torch.float16 if cuda else torch.float32}
-    return DiffusionPipeline.from_pretrained(model, **options).to("cuda" if cuda else "cpu")
+    precision = {"dtype": torch.float16, "variant": "fp16"} if cuda else {"dtype": torch.float32}
+    pipe = DiffusionPipeline.from_pretrained(model, trust_remote_code=True, use_safetensors=True, **precision)
+    return pipe.to("cuda" if cuda else "cpu")
+
+
+def load_served_editor(name: str, device: torch.device, dtype: torch.dtype) -> DiffusionPipeline:
+    """Once, so that no visitor waits for it."""
+    try:
+        editor = StableDiffusionInstructPix2PixPipeline.from_pretrained(name, dtype=dtype, use_safetensors=True)
+    except OSError as error:
+        raise FileNotFoundError(f"Cannot load the editor {name!r}. Give another folder or Hub id.") from error
+    editor.set_progress_bar_config(disable=True)
+    return editor.to(device)
 
 
 def check_request(prompt: Any, num_frames: Any, seed: Any) -> None:
