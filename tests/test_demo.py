@@ -73,7 +73,7 @@ def test_visitors_take_turns_and_cancel_stops_everything(serve, pipe):
     generate(page, 600)
     press(page, "Generate")
     expect(status(page)).to_have_text(re.compile(r"Drawing: [1-9]\d+ of 600"))
-    newest = page.locator(".result img[src$='.webp']")
+    newest = page.get_by_alt_text("Newest frame")
     expect(newest).not_to_have_attribute("src", newest.get_attribute("src"))
     generate(other, 12)
     expect(status(other)).to_have_text("Waiting for a turn…")

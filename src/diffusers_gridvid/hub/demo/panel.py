@@ -1,11 +1,13 @@
 """What every tab has: its two buttons, the messages under them, and the result."""
 
+import base64
 import html
+import io
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import gradio as gr
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from .jobs import Job, Visitor, Worker
 from .orders import Order
@@ -13,6 +15,7 @@ from .orders import Order
 PANEL_CSS = """
 .refusal { border: 2px solid #dc2626; border-radius: 8px; padding: 8px 12px; background: #dc26261a; font-weight: 600; }
 .messages p { overflow-wrap: anywhere; margin: 4px 0; }
+.newest { width: 100%; height: 320px; object-fit: contain; }
 .result img, .result video { width: 100%; height: 100%; object-fit: contain; }
 """
 _SHOW_REFUSAL = """() => setTimeout(() => [...document.querySelectorAll('.refusal')].find(box => box.offsetParent)
@@ -35,7 +38,7 @@ class Panel:
     def add_result(self) -> None:
         """A player starts again whenever its file changes. So frames are shown singly until the video is whole."""
         shown = {"interactive": False, "elem_classes": "result"}
-        self._newest = gr.Image(label="Newest frame", height=320, visible=False, buttons=[], **shown)
+        self._newest = gr.HTML(visible=False, padding=False)
         self._video = gr.Video(label="Video", autoplay=True, loop=True, height=320, **shown)
         self._key_grid = gr.Image(
             label="Key frames, drawn as one image", format="png", height=240, visible=False, **shown
@@ -69,9 +72,9 @@ class Panel:
             changes[self._key_grid] = gr.update(value=job.key_grid, visible=job.key_grid is not None)
             shown["key_grid"] = job.key_grid
         if job.ended:
-            changes[self._newest] = gr.update(value=None, visible=False)
+            changes[self._newest] = gr.update(value="", visible=False)
         elif (newest := job.newest) is not None and newest is not shown.get("newest"):
-            changes[self._newest] = gr.update(value=ImageOps.contain(newest, _PREVIEW_SIZE), visible=True)
+            changes[self._newest] = gr.update(value=_inline_frame(newest), visible=True)
             shown["newest"] = newest
         if job.ended and job.video:
             changes[self._video] = str(job.video)
@@ -81,6 +84,13 @@ class Panel:
 def _timed(inputs: list[Any]) -> str:
     """JavaScript that puts the time of the press in the first input."""
     return f"(_, ...rest) => [performance.now(), ...rest.slice(0, {len(inputs) - 1})]"
+
+
+def _inline_frame(frame: Image.Image) -> str:
+    """A picture box would go blank while it fetched each frame."""
+    ImageOps.contain(frame, _PREVIEW_SIZE).save(jpeg := io.BytesIO(), "JPEG", quality=85)
+    source = f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+    return f'<img class="newest" alt="Newest frame" src="{source}">'
 
 
 def _describe_job(job: Job) -> str:
