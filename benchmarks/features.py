@@ -30,7 +30,7 @@ def api(folder):
         "loop, 54": lambda: pipe(PROMPT, 54, loop=True),
         "continue 91 to 182": lambda: pipe(PROMPT, 182, video=clip),
         "slow motion, 31 by 3": lambda: pipe.interpolate(clip[:31], 3),
-        "edit, 91": lambda: pipe.edit(clip, editor=ImageOps.mirror),
+        "edit, 91": lambda: pipe.edit(clip, editor=ImageOps.invert),
     }
     for name, run in cases.items():
         inside.clear()

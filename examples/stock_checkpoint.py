@@ -12,5 +12,5 @@ from diffusers_gridvid import CUSTOM_PIPELINE, write_video
 
 model = sys.argv[1] if sys.argv[1:] else str(Path(__file__).parents[1] / "still_base")
 pipe = DiffusionPipeline.from_pretrained(model, custom_pipeline=CUSTOM_PIPELINE, trust_remote_code=True)
-frames = pipe.stream("a fox in the snow", 19, camera="zoom in", guidance_scale=3)
+frames = pipe.stream("a fox in the snow", 19, camera="zoom in, pan left 0.5", guidance_scale=3)
 write_video(frames, "zoom.mp4", overwrite=True)

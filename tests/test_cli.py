@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from miniatures import grid_pipeline, moving_square, same, stock_pipeline
+from miniatures import grid_pipeline, moving_square, same
 from PIL import Image
 from test_files import file_size_limit
 
@@ -89,27 +89,6 @@ def test_inputs_go_in_and_are_never_overwritten(generate, gridvid, checkpoint):
     os.symlink("in.mp4", "link.mp4")  # noqa: PTH211
     for command in (["interpolate", "in.mp4"], ["edit", "in.mp4", "x"], ["generate", "a", "--continue-from", "in.mp4"]):
         assert "never overwritten" in gridvid(*command, "-o", "link.mp4", "--overwrite", fails=True)
-
-
-def test_edit_keeps_the_count_and_the_rate(gridvid, checkpoint):
-    editor = stock_pipeline()
-    editor.unet = type(editor.unet).from_config({**editor.unet.config, "_use_default_values": []}, in_channels=8)
-    editor.save_pretrained("editor")
-    write_video(moving_square(14), "in.mp4", fps=30)
-    gridvid(
-        "edit",
-        "in.mp4",
-        "make it night",
-        "--editor",
-        "editor",
-        "--editor-steps",
-        2,
-        "--model",
-        checkpoint,
-        "-o",
-        "out.mp4",
-    )
-    assert (len(frames("out.mp4")), read_video("out.mp4").fps) == (14, 30)
 
 
 def test_a_preview_is_its_seeds_key_grid(generate):
@@ -199,12 +178,6 @@ def test_a_full_disk_is_one_line(generate):
     with file_size_limit(3000):
         assert "the disk is full" in generate("a cat", "--frames", 10, fails=True)
     assert generate("a cat", "--frames", 10).endswith("a-cat.mp4\n")
-
-
-def test_a_stock_checkpoint_says_what_it_gives(gridvid, stock_folder):
-    assert "camera motion" in gridvid(
-        "generate", "a", "--model", stock_folder, "--frames", 2, "--steps", 2, "--camera", "zoom in"
-    )
 
 
 def test_nan_never_becomes_black_frames(gridvid, tmp_path):

@@ -38,7 +38,7 @@ def test_each_kind_keeps_the_key_frames_and_draws_only_its_own_windows(recipe):
     pipe, videos, costs = grid_pipeline(recipe), {}, []
     calls = count_calls(pipe)
     for kind in ("diffusion", "mixed", "warp"):
-        videos[kind] = video(pipe, in_betweens=kind)
+        videos[kind] = video(pipe, in_betweens=kind, camera="still" if recipe == "stock" else None)
         costs.append(calls.total())
         calls.clear()
     diffusion, mixed, warp = videos.values()

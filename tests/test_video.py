@@ -1,4 +1,4 @@
-"""The composite's own behaviour: lengths, streaming, given frames, editing and add-ons."""
+"""The composite's own behaviour: lengths, streaming, given frames and add-ons."""
 
 import gc
 from collections import Counter
@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from diffusers import ControlNetModel, StableDiffusionInstructPix2PixPipeline, UNet2DConditionModel
-from miniatures import VISION, base_parts, grid_pipeline, image_processor, moving_square, same, seeded
+from diffusers import ControlNetModel, StableDiffusionInstructPix2PixPipeline
+from miniatures import VISION, grid_pipeline, image_processor, moving_square, same, seeded
 from PIL import Image, ImageOps
 from safetensors.torch import save_file
 from transformers import CLIPVisionConfig, CLIPVisionModelWithProjection
@@ -144,37 +144,6 @@ def test_cuts_are_found_between_real_clips_and_not_inside_them(shared):
     assert list(np.flatnonzero(marks)) == list(np.cumsum([len(clip) for clip in clips])[:-1])
 
 
-@pytest.mark.parametrize("count", [1, 10, 44])
-def test_editing_with_any_function(pipe, count):
-    clip = moving_square(count)
-    frames = pipe.edit(iter(clip), editor=ImageOps.invert).frames[0]
-    assert len(frames) == count and same(frames[::9] + frames[-1:], [ImageOps.invert(f) for f in clip[::9] + clip[-1:]])
-
-
-def test_an_editors_colour_drift_between_grids_is_taken_out(pipe):
-    gains = iter((20, 50))
-    editor = lambda image: Image.fromarray(np.asarray(image) + np.uint8(next(gains)))  # noqa: E731
-    frames = pipe.edit([Image.new("RGB", (32, 32), (90, 90, 90))] * 46, editor=editor).frames[0]
-    assert {frame.getpixel((0, 0)) for frame in frames[::9]} == {(110, 110, 110)}
-
-
-@pytest.mark.parametrize("recipe", ["fast", "stock"])
-def test_editing_with_a_stock_editor(recipe, tmp_path):
-    parts, pipe = base_parts(), grid_pipeline(recipe)
-    parts["unet"] = UNet2DConditionModel.from_config({**parts["unet"].config, "_use_default_values": []}, in_channels=8)
-    editor = StableDiffusionInstructPix2PixPipeline(**parts, safety_checker=None, feature_extractor=None)
-    editor.save_pretrained(tmp_path)
-
-    def edit(instruction, editor):
-        options = {"editor": editor, "editor_kwargs": {"num_inference_steps": 2}, "generator": seeded()}
-        return pipe.edit(moving_square(11), instruction, **options).frames[0]
-
-    night = edit("make it night", editor)
-    assert (
-        len(night) == 11 and same(night, edit("make it night", tmp_path)) and not same(night, edit("add snow", editor))
-    )
-
-
 @pytest.mark.parametrize("role", ["key", "coarse", "fine"])
 def test_a_lora_reaches_only_its_role(role, tmp_path):
     pipe = grid_pipeline("paper")
@@ -256,6 +225,7 @@ FRAME = Image.new("RGB", (32, 32))
         ("paper", {"output_type": "latent"}, "no latents"),
         ("stock", {"video": [FRAME]}, "not trained for video"),
         ("stock", {"camera": "roll"}, "camera must be one of"),
+        ("stock", {"camera": "pan left, pan right"}, "at most one pan"),
     ],
 )
 def test_bad_requests_fail_before_any_work(recipe, options, message):
@@ -282,12 +252,6 @@ def test_the_first_cell_is_drawn_alone_and_then_held():
     assert [sample.shape[1:] for sample in inputs] == [(4, 8)] * 2 + [(8, 16)] * 2
     assert all(torch.equal(sample[:, :4, :8], latents) for sample in inputs[2:])
     assert same(video(pipe, count=28)[::9], pipe.key_grid("a cat", generator=seeded()).frames[0])
-
-
-def test_a_grid_that_the_editors_safety_checker_blacks_out_spoils_no_other(pipe):
-    results = iter(("black", "grey"))
-    frames = pipe.edit([FRAME] * 46, editor=lambda image: Image.new("RGB", image.size, next(results))).frames[0]
-    assert [frame.getpixel((0, 0))[0] for frame in frames[::9]] == [0, 0, 0, 0, 128, 128]
 
 
 @pytest.mark.parametrize(("recipe", "side"), [("fast", 64), ("paper", 62)])

@@ -1,6 +1,6 @@
 """Renders the docs' pictures and the starter's card from the shipped weights: python tools/make_samples.py [EDITOR]
 
-EDITOR is the editor that benchmarks/editing.py trains. Without it, the editing sample stays as it is.
+EDITOR is the editor that benchmarks/small_editor.py trains. Without it, the editing sample stays as it is.
 """
 
 import sys

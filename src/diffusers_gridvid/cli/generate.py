@@ -54,7 +54,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     end.add_argument(
         "--preview", action="store_true", help="write only the key grid, as a PNG; its seed gives its video"
     )
-    parser.add_argument("--camera", metavar="MOVE", help='for a stock checkpoint: such as "pan left" or "zoom in 0.5"')
+    stock = parser.add_argument_group("for a stock checkpoint")
+    stock.add_argument("--camera", metavar="MOVES", help='such as "pan left" or "zoom in, tilt up 0.5"')
+    for side in ("--width", "--height"):
+        stock.add_argument(side, type=number(int, 8, 4096), help="default: the base's own, at the shape of any --image")
     add_ons = parser.add_argument_group("add-ons for the key stage, as safetensors")
     add_ons.add_argument("--embedding", type=existing, action="append", default=[], help="a textual inversion")
     add_ons.add_argument("--ip-adapter", type=existing, metavar="FILE", help="with an image_encoder folder beside it")
@@ -102,8 +105,11 @@ def _prepare(args: argparse.Namespace) -> tuple["VideoPipeline", dict[str, Any]]
     if args.control:
         pictures[args.control] = options["control_images"][0]
     pipe = shared.load(args)
+    size = pipe.recipe.resized(args.width, args.height).config.size
+    if args.image and not (args.width or args.height):
+        size = pipe.recipe.size_for(options["image"].size)
     for path, picture in pictures.items():
-        shared.say_fit(path, picture.size, pipe.grid_config.size)
+        shared.say_fit(path, picture.size, size)
     choices = {name: getattr(args, name) for name in ("preset", "in_betweens", "loop", "last_image")}
     only_warps = args.key_grid and pipe.only_warps(
         "" if args.prompts else args.prompt, args.frames or _FRAMES, **choices
@@ -126,7 +132,7 @@ def _prepare(args: argparse.Namespace) -> tuple["VideoPipeline", dict[str, Any]]
         "guidance_scale": args.guidance,
         "in_betweens": args.in_betweens,
     }
-    return pipe, {**options, **settings, "camera": args.camera}
+    return pipe, {**options, **settings, "camera": args.camera, "width": args.width, "height": args.height}
 
 
 def _stream(

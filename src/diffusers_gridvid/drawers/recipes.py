@@ -11,11 +11,14 @@ from ..engine.call import Call
 from ..engine.codecs import Codec, PaperCodec
 from ..engine.executor import Drawer
 from ..engine.settings import LONGEST_WARP, PAPER_MARGIN, PAPER_PREFIX, GridConfig, Sampling
+from ..engine.warp import WarpModel
 from ..grid.layout import Layout
 from ..grid.plans import Planner
 from ..grid.steps import GAPS_BY_HALVES_AND_THIRDS, GAPS_BY_THIRDS, WINDOW_ROLES, Role
+from ..media.images import scale_to_area
 from .key_grid import KeyGridDrawer
-from .stock import StockDrawer
+from .stock import CameraWarpDrawer, StockDrawer, read_camera
+from .warp import WarpDrawer
 from .window import WindowDrawer
 
 
@@ -83,6 +86,9 @@ class Recipe:
             for role, unet in networks.unets.items()
         }
 
+    def make_warp_drawer(self, call: Call, warp: WarpModel) -> Drawer:
+        return WarpDrawer(warp)
+
     @property
     def preset_names(self) -> list[str]:
         return sorted({*self.presets, *self.config.presets})
@@ -105,6 +111,10 @@ class Recipe:
                 f"This checkpoint draws {self.config.width}x{self.config.height} frames, and no other size."
             )
         return self
+
+    def size_for(self, picture: tuple[int, int]) -> tuple[int, int]:
+        """Of a video that starts from a picture of that size."""
+        return self.config.size
 
     def check_arguments(self, names: Iterable[str]) -> None:
         """Refuse any of the arguments that the caller gave which this kind of checkpoint cannot serve."""
@@ -139,9 +149,9 @@ class StockRecipe(Recipe):
     """A base that was never trained on grids. It draws each frame whole, at any size."""
 
     draws_grids = False
-    presets = {"default": Sampling(50, interpolation_steps=2)}
+    presets = {"default": Sampling(50, interpolation_steps=2, in_betweens="warp")}
     untrained = (
-        *("image", "last_image", "video", "key_grid", "timesteps", "sigmas"),
+        *("last_image", "video", "key_grid", "timesteps", "sigmas"),
         *("control_images", "ip_adapter_image", "ip_adapter_image_embeds"),
     )
 
@@ -151,6 +161,12 @@ class StockRecipe(Recipe):
 
     def make_drawers(self, call: Call, networks: Networks) -> dict[Role, Drawer]:
         return dict.fromkeys(("key", *WINDOW_ROLES), StockDrawer(call, networks.unets["key"], networks.key_scheduler))
+
+    def make_warp_drawer(self, call: Call, warp: WarpModel) -> Drawer:
+        return CameraWarpDrawer(warp, read_camera(call))
+
+    def size_for(self, picture: tuple[int, int]) -> tuple[int, int]:
+        return scale_to_area(picture, self.config.width * self.config.height)
 
     def resized(self, width: int | None, height: int | None) -> Recipe:
         return StockRecipe(replace(self.config, width=width or self.config.width, height=height or self.config.height))

@@ -1,22 +1,18 @@
 """One call in progress: its request, and all that changes while it runs. No two calls share any of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import cast
 
 import torch
 from diffusers import DiffusionPipeline, UNet2DConditionModel
-from PIL import Image
 
 from ..grid.steps import Step
 from ..media.images import fit_frame
 from .codecs import Codec
 from .conditions import Text
 from .frames import Frame, Picture, stack_frames, to_signal
-from .inputs import as_image
+from .inputs import as_images
 from .request import Request
-
-_SOURCE_FRAMES_KEPT = 48  # An edit reads three key frames ahead of the window that it draws.
 
 
 class Interrupted(Exception):
@@ -29,8 +25,6 @@ class Call:
     def __init__(self, pipe: DiffusionPipeline, request: Request, codec: Codec) -> None:
         self.pipe, self.request, self.codec = pipe, request, codec
         self.options, self.sampling, self.device = request.options, request.sampling, codec.device
-        self.source: dict[int, Image.Image] = {}
-        """In an edit, the latest frames of the video that is being edited."""
         self._encode = lru_cache(4)(self._encode_now)
         self._resident: UNet2DConditionModel | None = None
 
@@ -71,22 +65,14 @@ class Call:
 
     def given(self, pictures: Picture | Sequence[Picture]) -> Frame:
         """One picture for all videos, or a list with one each, fitted to the checkpoint's size."""
-        is_batch = isinstance(pictures, list | tuple) or getattr(pictures, "ndim", None) == 4
-        listed = cast(Sequence[Picture], pictures if is_batch else [pictures])
+        listed = as_images(pictures)
         if len(listed) not in (1, self.request.batch):
             raise ValueError(f"There are {self.request.batch} videos but {len(listed)} images.")
-        fitted = (fit_frame(as_image(picture), self.request.config.size) for picture in listed)
+        fitted = (fit_frame(picture, self.request.config.size) for picture in listed)
         return self.given_pixels(to_signal(stack_frames(fitted)))
 
     def given_pixels(self, pixels: torch.Tensor) -> Frame:
         return Frame(self.codec, pixels=pixels.to(self.device).expand(self.request.batch, -1, -1, -1), given=True)
-
-    def follow(self, frames: Iterable[Image.Image]) -> Iterator[Image.Image]:
-        """`frames`, with the latest kept in `source`."""
-        for number, frame in enumerate(frames):
-            self.source[number] = frame
-            self.source.pop(number - _SOURCE_FRAMES_KEPT, None)
-            yield frame
 
     def make_room_for(self, unet: UNet2DConditionModel) -> None:
         """With offloading, a hook evicts only the model before its own, so two UNets would stay on the GPU."""

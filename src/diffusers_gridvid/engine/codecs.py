@@ -4,11 +4,14 @@ Pixels run from -1 to 1, and everything is float32 outside the networks. A grid'
 which of them are known is `(N, B)`.
 """
 
+from typing import TYPE_CHECKING
+
 import torch
-from diffusers import AutoencoderKL
-from diffusers.pipelines.stable_diffusion.pipeline_stable_diffusion_instruct_pix2pix import retrieve_latents
 
 from ..grid.layout import Layout, prefill, whiten
+
+if TYPE_CHECKING:  # It brings transformers' models with it, which commands that only warp should not wait for.
+    from diffusers import AutoencoderKL
 
 
 def check_finite(tensor: torch.Tensor, network: str) -> torch.Tensor:
@@ -20,7 +23,7 @@ def check_finite(tensor: torch.Tensor, network: str) -> torch.Tensor:
     return tensor
 
 
-def latent_factor(vae: AutoencoderKL) -> int:
+def latent_factor(vae: "AutoencoderKL") -> int:
     """Pixels along the side of one latent."""
     return 2 ** (len(vae.config.block_out_channels) - 1)
 
@@ -30,7 +33,7 @@ class Codec:
 
     cells_are_latents = True
 
-    def __init__(self, vae: AutoencoderKL, layout: Layout, device: torch.device) -> None:
+    def __init__(self, vae: "AutoencoderKL", layout: Layout, device: torch.device) -> None:
         self.vae, self.layout, self.device = vae, layout, device
         self.factor = factor = latent_factor(vae)
         self._dtype, self._scale = vae.dtype, vae.config.scaling_factor
@@ -45,7 +48,8 @@ class Codec:
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
         pixels = pixels.to(self.device, self._dtype, memory_format=torch.channels_last)
-        return retrieve_latents(self.vae.encode(pixels), sample_mode="argmax").float() * self._scale
+        encoded = self.vae.encode(pixels)  # A tiny autoencoder gives latents, and no distribution.
+        return (encoded.latents if hasattr(encoded, "latents") else encoded.latent_dist.mode()).float() * self._scale
 
     def decode(self, latents: torch.Tensor) -> torch.Tensor:
         latents = (latents / self._scale).to(self.device, self._dtype, memory_format=torch.channels_last)

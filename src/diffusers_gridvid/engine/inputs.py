@@ -1,8 +1,9 @@
 """Reads the pictures and videos that a caller passes, in whatever form."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import cast
 
 from PIL import Image
 
@@ -13,6 +14,14 @@ from .frames import Picture, Video
 
 def as_image(picture: Picture) -> Image.Image:
     return read_image(Path(picture)) if isinstance(picture, str | os.PathLike) else to_pil(picture)
+
+
+def as_images(pictures: Picture | Sequence[Picture]) -> list[Image.Image]:
+    """From one picture, or a batch of them."""
+    is_batch = isinstance(pictures, list | tuple) or getattr(pictures, "ndim", None) == 4
+    if not (images := list(map(as_image, cast(Sequence[Picture], pictures if is_batch else [pictures])))):
+        raise ValueError("The list of images is empty.")
+    return images
 
 
 def open_paths(pictures: Picture | list[Picture] | None) -> object:

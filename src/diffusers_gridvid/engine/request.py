@@ -50,7 +50,7 @@ class Options:
     """One ControlNet image a key frame."""
     controlnet_conditioning_scale: float = 1.0
     camera: str | None = None
-    """For a stock checkpoint: a move and a speed, such as "pan left 2"."""
+    """For a stock checkpoint: moves and their speeds, such as "zoom in, pan left 0.5"."""
     callback_on_step_end: Callable[..., dict[str, torch.Tensor]] | None = None
     callback_on_step_end_tensor_inputs: Sequence[str] = ("latents",)
 
@@ -125,8 +125,12 @@ class Request:
 
     def generators(self, identity: object) -> list[torch.Generator]:
         """One a video, from its seed and `identity` alone. They are on the CPU, so noise is the same on any device."""
-        digests = (hashlib.sha256(f"{seed} {identity}".encode()).digest() for seed in self.seeds)
-        return [torch.Generator().manual_seed(int.from_bytes(digest[:8])) for digest in digests]
+        return [generator_for(seed, identity) for seed in self.seeds]
+
+
+def generator_for(seed: int, identity: object) -> torch.Generator:
+    digest = hashlib.sha256(f"{seed} {identity}".encode()).digest()
+    return torch.Generator().manual_seed(int.from_bytes(digest[:8]))
 
 
 def draw_seed(generator: torch.Generator | None) -> int:

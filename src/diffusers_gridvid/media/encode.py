@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from .retime import TimedFrame
 from .sound import Sound
 
 
@@ -42,9 +43,10 @@ VIDEO_FORMATS = {
     ".webp": _VideoFormat("libwebp_anim", {"quality": "90"}, while_writing={"loop": "0"}, max_fps=90),
 }
 _BT709, _LIMITED_RANGE = 1, 1
+_TICKS_A_FRAME = 20  # A frame of a video whose rate varies may start between two of the usual ones.
 
 
-def encode_frames(images: Iterator[Image.Image], path: Path, size: tuple[int, int], rate: Fraction) -> None:
+def encode_frames(frames: Iterator[TimedFrame], path: Path, size: tuple[int, int], rate: Fraction) -> None:
     """If this fails or is killed, `path` holds the frames so far. Only WebP's encoder keeps them until it is closed."""
     import av
     from av.video.reformatter import VideoReformatter
@@ -55,6 +57,8 @@ def encode_frames(images: Iterator[Image.Image], path: Path, size: tuple[int, in
     stream: Any = container.add_stream(form.encoder, rate, options)
     context = stream.codec_context
     context.width, context.height = size
+    context.time_base = tick = 1 / (rate * _TICKS_A_FRAME)
+    durations: dict[int, int] = {}
     # H.264 cannot halve the chroma of an odd size, and keeping the size matters more than playing everywhere.
     odd = form.encoder == "libx264" and (size[0] % 2 or size[1] % 2)
     context.pix_fmt = {"gif": "pal8", "libwebp_anim": "bgra"}.get(form.encoder, "yuv444p" if odd else "yuv420p")
@@ -68,7 +72,7 @@ def encode_frames(images: Iterator[Image.Image], path: Path, size: tuple[int, in
     def mux(frame: Any) -> None:
         nonlocal whole_bytes, disk_failed
         for packet in stream.encode(frame):
-            packet.duration = packet.duration or 1  # Or the last frame of a GIF is never shown.
+            packet.duration = durations.pop(packet.pts, _TICKS_A_FRAME)  # Or a GIF's last frame is never shown.
             try:
                 container.mux(packet)
             except OSError:
@@ -78,13 +82,15 @@ def encode_frames(images: Iterator[Image.Image], path: Path, size: tuple[int, in
 
     try:
         try:
-            for number, image in enumerate(images):
+            pts = -1
+            for image, time, duration in frames:
                 if form.encoder == "gif":
                     frame = av.VideoFrame.from_ndarray(_palettise(image), format="pal8")
                 else:
                     rgb = av.VideoFrame.from_numpy_buffer(np.asarray(image), format="rgb24")
                     frame = reformatter.reformat(rgb, format=context.pix_fmt, **colours)
-                frame.pts, frame.time_base = number, 1 / rate
+                pts = max(_to_ticks(time, rate), pts + 1)
+                frame.pts, frame.time_base, durations[pts] = pts, tick, max(_to_ticks(duration, rate), 1)
                 mux(frame)
         finally:
             if not disk_failed:
@@ -123,6 +129,14 @@ def finish_video(picture: Path, path: Path, sound: Sound | None, length: float, 
         sounds = sound.add_to(output, stack.enter_context(av.open(str(sound.path))), suffix, length) if sound else ()
         for packet in heapq.merge(pictures(), sounds, key=lambda packet: packet.pts * packet.time_base):
             output.mux(packet)
+
+
+def _to_ticks(seconds: float, rate: Fraction) -> int:
+    """Containers round times to the millisecond, so one that near a whole frame is taken for it."""
+    frames = seconds * rate
+    if abs(frames - round(frames)) < 0.0011 * rate:
+        frames = round(frames)
+    return round(frames * _TICKS_A_FRAME)
 
 
 def _palettise(image: Image.Image) -> Any:

@@ -61,6 +61,12 @@ def fit_frame(frame: Any, size: tuple[int, int]) -> Image.Image:
     return image if image.size == size else ImageOps.fit(image, size, Image.Resampling.BICUBIC)
 
 
+def scale_to_area(size: tuple[int, int], area: float) -> tuple[int, int]:
+    """About `area` pixels at the aspect of `size`, in the multiples of 8 that a VAE takes."""
+    scale = math.sqrt(area / (size[0] * size[1]))
+    return max(round(size[0] * scale / 8), 1) * 8, max(round(size[1] * scale / 8), 1) * 8
+
+
 def describe_fit(name: object, own_size: tuple[int, int], size: tuple[int, int]) -> str | None:
     """A line that says what `fit_frame` takes from a picture or a clip, or `None` if it takes nothing."""
     scale = max(size[0] / own_size[0], size[1] / own_size[1])

@@ -44,8 +44,8 @@ class VideoFrames(Iterator[Image.Image]):
         """The exact rate, such as 30000/1001. Where it varies, the fastest that is common."""
         return Fraction(self.fps).limit_denominator(1001) if self.fps else None
 
-    def timed(self) -> Iterator[TimedFrame]:
-        """The remaining frames with their times, from 0. Each field of interlaced video is a frame of its own."""
+    def timed(self, fields: bool = True) -> Iterator[TimedFrame]:
+        """The remaining frames with their times, from 0. With `fields`, each of an interlaced frame's two counts."""
         if not (fps := self.fps):
             raise ValueError("A folder of images has no times. Give read_video its fps.")
         return (TimedFrame(image, number / fps, 1 / fps) for number, image in enumerate(self))
@@ -64,9 +64,9 @@ class _FileFrames(VideoFrames):
         with explaining_damage(self._name):
             return self._decoder.usual_rate()
 
-    def timed(self) -> Iterator[TimedFrame]:
+    def timed(self, fields: bool = True) -> Iterator[TimedFrame]:
         with explaining_damage(self._name):
-            shown = self._shown(fields=True)
+            shown = self._shown(fields)
             frame = next(shown, None)
             start = frame.time if frame else 0.0
             while frame:

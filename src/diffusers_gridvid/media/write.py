@@ -20,6 +20,7 @@ from .encode import VIDEO_FORMATS, encode_frames, finish_video
 from .files import claim, claim_free_name, replacing
 from .images import to_pil
 from .read import check_fps, read_video
+from .retime import TimedFrame
 from .sound import SOUND_FORMATS, Sound
 
 _FRAME_TAG = "diffusers-gridvid frame"  # Each PNG records its own name under this, which tells it from a user's.
@@ -67,6 +68,7 @@ def write_video(
     `NAME-partial` beside it, and a note on the exception says so.
 
     Args:
+        frames: Pictures, evenly spaced at `fps`; or `TimedFrame`s, each shown at its own time.
         sound: A file whose sound goes under the frames, from its own first frame on. It may have none.
         stretch: How many times longer the sound becomes, at the same pitch. From 1 to 16.
         comment: For the comment tag of an mp4 or a webm.
@@ -77,17 +79,17 @@ def write_video(
     if track and path.suffix.lower() not in SOUND_FORMATS:
         logging.getLogger(__name__).warning(f"{path} cannot hold sound. Use .mp4 or .webm to keep it.")
         track = None
-    images = _OneSize(frames)
+    rate = Fraction(fps).limit_denominator(1001)
+    timed = _OneSize(frames, rate)
     target = path if path.name else path.resolve()
     with claim(target), claim_free_name(target.with_stem(f"{target.stem}-partial")) as partial:
-        rate = Fraction(fps).limit_denominator(1001)
         try:
             if path.suffix:
-                encode_frames(images, partial, images.size, rate)
+                encode_frames(timed, partial, timed.size, rate)
             else:
-                _write_stills(images, partial)
+                _write_stills((frame.image for frame in timed), partial)
             check_destination(path, fps, overwrite)  # Again, since another program may have written there by now.
-            _put_in_place(partial, target, track, float(images.count / rate), comment)
+            _put_in_place(partial, target, track, timed.length, comment)
         except BaseException as error:
             if _plays(partial):
                 error.add_note(f"The finished frames are in {partial}")
@@ -97,21 +99,24 @@ def write_video(
     return path
 
 
-class _OneSize(Iterator[Image.Image]):
-    """Frames as images, counted. The first is read at once, so that a video that cannot start leaves no file."""
+class _OneSize(Iterator[TimedFrame]):
+    """Frames as images with times. The first is read at once, so that a video that cannot start leaves no file."""
 
-    def __init__(self, frames: Iterable[Any]) -> None:
-        images = map(to_pil, frames)
-        if (first := next(images, None)) is None:
+    def __init__(self, frames: Iterable[Any], rate: Fraction) -> None:
+        timed = (
+            frame if isinstance(frame, TimedFrame) else TimedFrame(to_pil(frame), float(number / rate), float(1 / rate))
+            for number, frame in enumerate(frames)
+        )
+        if (first := next(timed, None)) is None:
             raise ValueError("There are no frames to write.")
-        self._images, self.size, self.count = chain([first], images), first.size, 0
+        self._frames, self.size, self.length = chain([first], timed), first.image.size, 0.0
 
-    def __next__(self) -> Image.Image:
-        image = next(self._images)
-        if image.size != self.size:
-            raise ValueError(f"Frames must all be one size, but {image.size} follows {self.size}.")
-        self.count += 1
-        return image
+    def __next__(self) -> TimedFrame:
+        frame = next(self._frames)
+        if frame.image.size != self.size:
+            raise ValueError(f"Frames must all be one size, but {frame.image.size} follows {self.size}.")
+        self.length = frame.time + frame.duration
+        return frame
 
 
 def _put_in_place(partial: Path, path: Path, sound: Sound | None, length: float, comment: str | None) -> None:

@@ -8,16 +8,18 @@ from typing import Any
 
 from PIL import Image
 
-from ..drawers.edit import AnyEditor, EditDrawer, prepare_editor
+from ..drawers.edit import edit_frames, edit_in_grids
+from ..drawers.editors import AnyEditor, load_editor, prepare_editor
 from ..drawers.slow_motion import draw_betweens
 from ..drawers.warp import WarpDrawer
 from ..engine.call import Call
 from ..engine.executor import execute
 from ..engine.frames import Frame, Picture, Video, stack_frames, to_images, to_signal, unpack_image
-from ..engine.inputs import as_frames, as_image
+from ..engine.inputs import as_frames, as_image, as_images
 from ..engine.request import Prompts
 from ..engine.settings import LONGEST_WARP, check_count
 from ..engine.stream import FrameStream, GridVideoOutput
+from ..engine.warp import WarpModel
 from ..grid.gutters import find_cells
 from ..grid.plans import Planner, animate
 from ..grid.steps import KEY_STRIDE, Plan
@@ -78,6 +80,8 @@ class VideoPipeline(CompositeParts):
         if key_grid is not None and self.only_warps(prompt, num_frames, last_image=last_image, loop=loop, **options):
             return self._animate(prompt, as_image(key_grid), num_frames, loop, smooth, options)
 
+        if image is not None and not (options.get("width") or options.get("height")):
+            options["width"], options["height"] = self.recipe.size_for(as_images(image)[0].size)
         call = self._start_call(prompt, options, **starts, **endings)
         self._settle_prompts(call, by_seed=all(given is None for given in (*starts.values(), last_image)))
         call.request = replace(call.request, period=num_frames if loop else None)
@@ -93,7 +97,7 @@ class VideoPipeline(CompositeParts):
             loop=loop,
             changes=call.request.changes,
         )
-        return self._stream_video(call, plan, num_frames, loop, smooth)
+        return self._stream_video(call, self._execute(call, plan), num_frames, loop, smooth)
 
     def interpolate(
         self, video: Video, factor: int = 3, *, return_dict: bool = True, **rest: Any
@@ -122,13 +126,10 @@ class VideoPipeline(CompositeParts):
             in_betweens: "diffusion" and "mixed" use the interpolation UNet, at the checkpoint's size.
             prompt: Describes the video to that UNet.
         """
-        if self.interpolation_unet is None and in_betweens != "warp":
-            raise ValueError("Slow motion by diffusion needs an interpolation UNet, and this checkpoint has none.")
-        call = self._start_call(prompt, {**options, "in_betweens": in_betweens})
+        call = self._start_on_footage(prompt, in_betweens, options)
         if in_betweens == "warp":
             moments = retime(as_frames(video), factor, fps, find_cuts=find_cuts, find_repeats=find_repeats)
-            images = draw_betweens(moments, self.warp.copy_to(call.device, self.unet.dtype))
-            return FrameStream(call, (call.given_pixels(to_signal(stack_frames([i]))[0]) for i in images), None)
+            return _stream_images(call, draw_betweens(moments, self._ready_warp(call)), None)
         if fps:
             raise ValueError("Only warped in-betweens can reach a new frame rate. Leave fps out, and give a factor.")
         planner, video = self._planner(call), as_frames(video)
@@ -152,25 +153,38 @@ class VideoPipeline(CompositeParts):
         *,
         editor: AnyEditor = None,
         editor_kwargs: dict[str, Any] | None = None,
+        editor_size: int | None = None,
+        key_every: int | None = None,
+        in_betweens: str = "warp",
         prompt: Prompts = "",
         **options: Any,
     ) -> FrameStream:
-        """Yield as many frames as `video` has: its key frames edited as grids, and the rest drawn between them.
+        """Yield each frame of `video`, at its own size. Key frames are edited as grids, and the rest follow them.
 
         Args:
             instruction: What to change, for an editor that is a pipeline.
-            editor: An InstructPix2Pix pipeline, its Hub id or folder, or any function from an image to an image.
-                By default, timbrooks/instruct-pix2pix.
+            editor: A diffusers pipeline that edits images, its Hub id or folder, or any function from an image to an
+                image. By default, timbrooks/instruct-pix2pix.
             editor_kwargs: More arguments for each call of the editor.
-            prompt: Describes the edited video to the interpolation stage.
+            editor_size: A grid has as many pixels as a square of this side. By default, the editor's own.
+            key_every: Frames between key frames. By default 9, and fewer where the motion calls for it.
+            in_betweens: "diffusion" and "mixed" redraw them with the interpolation UNet, at the checkpoint's size.
+            prompt: Describes the edited video to that UNet.
         """
-        call, video = self._start_call(prompt, options), as_frames(video)
-        if call.options.camera:
-            raise ValueError("An edit follows the motion of its source, so it takes no camera.")
-        total, shots = length_hint(video), split_at(mark_cuts(call.follow(self._read(call, video))))
-        edit = prepare_editor(call, editor, instruction, editor_kwargs or {})
-        drawer = EditDrawer(call, edit, self.recipe.resized(*call.request.config.size).layout)
-        return FrameStream(call, self._execute(call, self._planner(call).redraw(shots, drawer.draw_shot)), total)
+        call, video = self._start_on_footage(prompt, in_betweens, options), as_frames(video)
+        if in_betweens != "warp" and (key_every or editor_size):
+            raise ValueError("The interpolation UNet has its own stride and size. Leave key_every and editor_size out.")
+        total = length_hint(video)
+        images = map(as_image, video) if in_betweens == "warp" else self._read(call, video)
+        if not callable(editor):
+            editor = load_editor(editor, call.device, self.unet.dtype, offload=hasattr(self.unet, "_hf_hook"))
+        ready = prepare_editor(editor, instruction, editor_kwargs or {}, call.request.seeds[0], editor_size)
+        if in_betweens == "warp":
+            return _stream_images(call, edit_frames(images, ready, self._ready_warp(call), key_every), total)
+        plan = self._planner(call).redraw(
+            split_at(mark_cuts(images)), lambda keys: map(call.given, edit_in_grids(keys, ready, self.recipe.layout))
+        )
+        return FrameStream(call, self._execute(call, plan), total)
 
     def only_warps(self, prompt: Prompts, num_frames: int | None, **options: Any) -> bool:
         """Whether `stream`, with these arguments, animates its `key_grid` as it is, with no UNet to go on from it."""
@@ -182,6 +196,16 @@ class VideoPipeline(CompositeParts):
         in_betweens = given.get("in_betweens") or self.sampling(given.get("preset", "default")).in_betweens
         return in_betweens == "warp" and not given.get("loop") and num_frames in range(_ONE_GRID_FRAMES + 1)
 
+    def _start_on_footage(self, prompt: Prompts, in_betweens: str, options: dict[str, Any]) -> Call:
+        if self.interpolation_unet is None and in_betweens != "warp":
+            raise ValueError("Redrawing footage needs an interpolation UNet, and this checkpoint has none.")
+        if options.get("camera"):
+            raise ValueError("Footage keeps its own motion, so it takes no camera.")
+        return self._start_call(prompt, {**options, "in_betweens": in_betweens})
+
+    def _ready_warp(self, call: Call) -> WarpModel:
+        return self.warp.copy_to(call.device, self.unet.dtype)
+
     def _planner(self, call: Call) -> Planner:
         return self.recipe.make_planner(call.sampling.in_betweens)
 
@@ -190,15 +214,15 @@ class VideoPipeline(CompositeParts):
         plan = chain(list(islice(plan, 3)), plan)
         drawers = self.recipe.make_drawers(call, self._networks(call.options.preset))
         if LONGEST_WARP[call.sampling.in_betweens]:
-            drawers["warp"] = WarpDrawer(self.warp.copy_to(call.device, self.unet.dtype))
+            drawers["warp"] = self.recipe.make_warp_drawer(call, self._ready_warp(call))
         return execute(plan, drawers, self._planner(call).reach)
 
     def _stream_video(
-        self, call: Call, plan: Plan[Frame], num_frames: int | None, loop: bool, smooth: int
+        self, call: Call, frames: Iterator[Frame], num_frames: int | None, loop: bool, smooth: int
     ) -> FrameStream:
-        frames: Iterator[Frame] = islice(self._execute(call, plan), num_frames)
+        frames = islice(frames, num_frames)
         if smooth > 1:
-            frames = WarpDrawer(self.warp.copy_to(call.device, self.unet.dtype)).smooth(frames, smooth, loop)
+            frames = WarpDrawer(self._ready_warp(call)).smooth(frames, smooth, loop)
         return FrameStream(call, frames, num_frames and num_frames * smooth)
 
     def _animate(
@@ -222,7 +246,8 @@ class VideoPipeline(CompositeParts):
             plan = animate([*cells, cells[0]], num_frames)
         else:
             plan = animate(cells, (num_frames if alone else _ONE_GRID_FRAMES) - 1)
-        return self._stream_video(call, plan, num_frames, loop, smooth)
+        frames = execute(plan, {"warp": WarpDrawer(self._ready_warp(call))}, KEY_STRIDE)
+        return self._stream_video(call, frames, num_frames, loop, smooth)
 
     def _key_frames(self, call: Call, grid: Image.Image) -> list[Frame]:
         height, width = call.codec.layout.canvas
@@ -244,6 +269,10 @@ class VideoPipeline(CompositeParts):
         if (first := next(images, None)) is None:
             raise ValueError("The video has no frames.")
         return chain([first], images)
+
+
+def _stream_images(call: Call, images: Iterator[Image.Image], total: int | None) -> FrameStream:
+    return FrameStream(call, (call.given_pixels(to_signal(stack_frames([image]))) for image in images), total)
 
 
 def _check_ends(num_frames: int | None, starts: dict[str, Any], endings: dict[str, Any]) -> None:
