@@ -16,7 +16,7 @@ from miniatures import grid_pipeline, seeded
 from PIL import Image
 from test_video import count_calls
 
-from diffusers_gridvid import CUSTOM_PIPELINE, STARTER, load_pipeline, read_video
+from diffusers_gridvid import CUSTOM_PIPELINE, STARTER, load_pipeline, read_video, write_video
 from diffusers_gridvid.hub.cards import render_card
 from diffusers_gridvid.hub.facts import Facts
 from diffusers_gridvid.pipelines.base import UnknownWordsWarning
@@ -124,6 +124,15 @@ def test_diffusers_own_export_works_after_a_plain_install(starter, tmp_path):
         skip_outside_ci("imageio is not installed")
     export_to_video(starter("a fox", 2, preset="turbo").frames[0], str(tmp_path / "fox.mp4"))
     assert len(list(read_video(tmp_path / "fox.mp4"))) == 2
+
+
+@pytest.mark.parametrize("colour", ["black", "white"])
+def test_it_takes_its_own_clip_once_faded(starter, colour, tmp_path):
+    for scene in ("in the snow", "at night", "in a meadow"):
+        frame = starter(f"a crab {scene}", 1, generator=seeded()).frames[0][0]
+        fade = [Image.blend(Image.new("RGB", frame.size, colour), frame, share) for share in (0, 0.15, 0.4, 0.65, 0.9)]
+        for faded in read_video(write_video(fade, tmp_path / "fade.mp4", overwrite=True)):
+            starter.stream("a crab", image=faded).close()
 
 
 def test_it_refuses_real_footage(starter, shared):

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import torch
 from diffusers import DiffusionPipeline, StableDiffusionPipeline
+from safetensors import safe_open
 from transformers import PreTrainedTokenizerBase
 from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 
@@ -24,7 +25,10 @@ from ..engine.inputs import as_frames
 from ..engine.request import CALLBACK_TENSORS, Options, Prompts, Request, draw_seed
 from ..engine.settings import GridConfig, Sampling, check_count
 from .bundle import write_bundle
+from .fades import is_blank, undo_fades
 from .parts import check_parts, is_xl, safetensors_only
+
+_SD2_KEY = "cond_stage_model.model.positional_embedding"  # OpenCLIP's, in a single file.
 
 
 class GridPipeline(DiffusionPipeline):
@@ -163,7 +167,9 @@ class GridPipeline(DiffusionPipeline):
     def _check_footage(self, frame: Frame) -> Frame:
         """Refuse a picture that a closed-domain checkpoint's VAE would turn to mush."""
         least = self.domain and self.domain.footage_psnr
-        if least and (psnr := frame.codec.round_trip_psnr(frame.pixels)) < least:
+        if not least or (psnr := frame.codec.round_trip_psnr(frame.pixels)) >= least or is_blank(frame.pixels):
+            return frame
+        if all(frame.codec.round_trip_psnr(pixels) < least for pixels in undo_fades(frame.pixels)):
             raise ValueError(
                 "This checkpoint knows only footage like its training clips, and its VAE cannot represent this "
                 f"({psnr:.0f} dB, where {least:.0f} is needed). {OPEN_DOMAIN_ADVICE}"
@@ -205,6 +211,14 @@ class GridPipeline(DiffusionPipeline):
         # A single file holds no configs. diffusers fetches its family's from the Hub, unless they lie beside it.
         if Path(name).with_name("model_index.json").exists():
             kwargs.setdefault("config", str(Path(name).parent))
+        if "config" not in kwargs and Path(name).is_file():
+            with safe_open(name, "pt") as tensors:
+                if _SD2_KEY in tensors.keys():  # noqa: SIM118 (not a dict)
+                    raise ValueError(
+                        f"{name} is an SD 2.x file, which does not say whether it predicts noise or velocity, and the "
+                        "repo that diffusers would ask is gone. Use the model's diffusers folder, or put that "
+                        "folder's model_index.json and configs beside the file."
+                    )
         return super().from_single_file(name, **kwargs)
 
     @classmethod
