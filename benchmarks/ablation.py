@@ -22,7 +22,8 @@ from diffusers_gridvid.sprites.dataset import sprite_dataset
 from diffusers_gridvid.sprites.scoring import sprite_suite
 from diffusers_gridvid.sprites.takes import rendered_clip, sprite_takes
 from diffusers_gridvid.sprites.world import SpriteWorld
-from diffusers_gridvid.training.run import COMPONENTS, Run
+from diffusers_gridvid.training.networks import COMPONENTS
+from diffusers_gridvid.training.run import Run
 from diffusers_gridvid.training.setup import make_setup
 
 FOLDER, STEPS = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 300
@@ -52,7 +53,7 @@ COLUMNS = {
 
 def train(folder, name):
     """As `gridvid train` does, less the next key UNet, which 28 frames never reach."""
-    shared = {"base": str(STILL_BASE), "sample_every": 0}
+    shared = {"base": str(STILL_BASE), "sample_every": 0, "snapshots": 0}
     data = sprite_dataset(FOLDER / "sprites", 400 if name == "4x4" else 1500)
     budget = {"every_stage": {"steps": STEPS, "batch_size": 8}}
     setup = make_setup(data, [shared, budget, VARIANTS[name]])

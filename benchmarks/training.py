@@ -20,7 +20,7 @@ from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.data.sources import find_clips
 from diffusers_gridvid.devices import best_device, best_dtype
 from diffusers_gridvid.engine.settings import GridConfig
-from diffusers_gridvid.training.networks import widen
+from diffusers_gridvid.pipelines.adapter import widen
 
 FOLDER = Path(sys.argv[1])
 
@@ -47,7 +47,7 @@ def full_size(name, rank, *more):
         del parts
     data, output = write_clips(FOLDER / "data", 1, 28, 256), FOLDER / name
     arguments = ["--base", FOLDER / "base", "--steps", 1, "--batch-size", 1, "--lora-rank", rank]
-    arguments += ["--set", "calibration_gaps=0", "--set", "card_samples=0"]
+    arguments += ["--set", "calibration_gaps=0", "--set", "card_samples=0", "--set", "snapshots=0"]
     run = gridvid("train", data, "-o", output, *arguments, *more)
     log = EventAccumulator(str(output / "training" / "logs")).Reload()
     figures = {tag: log.Scalars(tag)[-1].value for tag in log.Tags()["scalars"] if "loss" not in tag}

@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from accelerate.state import AcceleratorState
 from diffusers import AutoencoderKL
 from hypothesis import settings
 from miniatures import grid_pipeline, moving_square, stock_pipeline
 from PIL import Image, ImageDraw
+from training_runs import QUICK, SMALL
 
 from diffusers_gridvid import write_video
 from diffusers_gridvid.cli import main
@@ -115,6 +117,16 @@ def gridvid(capsys, tmp_path, monkeypatch):
         return err.strip().splitlines()[-1] if fails else out
 
     return run
+
+
+@pytest.fixture
+def train(gridvid, clip_folder, stock_folder):
+    def run(*arguments, output="out", data=clip_folder, base=stock_folder, size=SMALL, **options):
+        AcceleratorState._reset_state(True)
+        return gridvid("train", data, "-o", output, "--base", base, *QUICK, *size, *arguments, **options)
+
+    yield run
+    AcceleratorState._reset_state(True)
 
 
 @pytest.fixture

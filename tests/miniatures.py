@@ -18,8 +18,9 @@ from PIL import Image, ImageDraw
 from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection
 
 from diffusers_gridvid import GridText2VideoPipeline, GridXLText2VideoPipeline
+from diffusers_gridvid.pipelines.adapter import widen
 from diffusers_gridvid.training.miniature import miniature_tokenizer
-from diffusers_gridvid.training.networks import widen, window_scheduler
+from diffusers_gridvid.training.networks import window_scheduler
 
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION = {**SMALL, "image_size": 32, "patch_size": 16, "projection_dim": 16}

@@ -9,51 +9,25 @@ from itertools import pairwise
 import pytest
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 from diffusers import AutoencoderKL, DDIMScheduler
 from miniatures import base_parts, grid_pipeline, moving_square, safety_parts, seeded, stock_pipeline
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from single_file import original_weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from training_runs import QUICK, SMALL, changed, weights
 
 from diffusers_gridvid import STARTER, load_pipeline, write_video
 from diffusers_gridvid.data.clip import Clip
 from diffusers_gridvid.data.prepare import prepare
+from diffusers_gridvid.pipelines.adapter import widen
 from diffusers_gridvid.pipelines.parts import LATENT_SCALE_KEY
 from diffusers_gridvid.training import state
 from diffusers_gridvid.training.config import Budget, build_config, parse_setting
 from diffusers_gridvid.training.examples import Examples, Pattern, patterns_by_network
-from diffusers_gridvid.training.networks import widen
 from diffusers_gridvid.training.state import State
 from diffusers_gridvid.training.tasks.denoising import DenoisingTask
 from diffusers_gridvid.training.tasks.distillation import DistillationTask
-
-QUICK = ["--steps", 2, "--batch-size", 2, "--fps", 12, "--mixed-precision", "no"]
-QUICK += [
-    part
-    for s in ("calibration_gaps=0", "card_samples=0", "presets.default.num_inference_steps=2")
-    for part in ("--set", s)
-]
-SMALL = ["--width", 32, "--height", 32]
-
-
-@pytest.fixture
-def train(gridvid, clip_folder, stock_folder):
-    def run(*arguments, output="out", data=clip_folder, base=stock_folder, size=SMALL, **options):
-        AcceleratorState._reset_state(True)
-        return gridvid("train", data, "-o", output, "--base", base, *QUICK, *size, *arguments, **options)
-
-    yield run
-    AcceleratorState._reset_state(True)
-
-
-def weights(folder, name="unet"):
-    return load_file(f"{folder}/{name}/diffusion_pytorch_model.safetensors")
-
-
-def changed(one, other):
-    return {name for name in other if one[name].shape != other[name].shape or not torch.equal(one[name], other[name])}
 
 
 def test_a_widened_unet_starts_with_the_bases_output():
@@ -174,13 +148,14 @@ def test_from_a_folder_and_a_base_to_a_checkpoint(train, gridvid, tmp_path):
     (tmp_path / "base" / "README.md").write_text("---\nlicense: creativeml-openrail-m\n---")
     settings = (
         "calibration_gaps=1",
+        "judge=none",
         "card_samples=1",
         "sample_every=2",
         "micro_batch_size=1",
         "gradient_checkpointing=true",
     )
     printed = train(*(part for s in settings for part in ("--set", s)), "--turbo-steps", 2, base="base")
-    assert "times as sharp as key frames" in printed
+    assert "On held-back footage" in printed and "The warp has distance" in printed
     pipe = load_pipeline("out")
     assert pipe.safety_checker is not None and pipe.grid_config.domain is None
     assert "interpolation_steps" in pipe.grid_config.presets["default"]
@@ -296,8 +271,9 @@ def test_a_folder_that_holds_something_else_is_refused(train, tmp_path):
 
 
 def test_clips_that_are_too_short_fail_before_a_base_is_trained(train, tmp_path):
-    assert "28 frames without a scene cut" in train("--fps", 2, base="scratch", fails=True)
+    assert "a higher --fps" in train("--fps", 2, base="scratch", fails=True)
     assert not (tmp_path / "out/training/vae.safetensors").exists()
+    assert "Done" in train("--only", "key")
 
 
 def test_a_dry_run_reports_and_trains_nothing(train, clip_folder, tmp_path):
@@ -353,7 +329,8 @@ def test_two_processes_see_disjoint_data_and_keep_equal_weights(clip_folder, sto
     (tmp_path / "spy.py").write_text(TWO_PROCESSES)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
+    launcher += ["--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
     arguments = [
         "train",
         clip_folder,

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,9 +27,13 @@ HOLD_BACK_EVERY, HOLD_BACK_MOST = 20, 32
 class Prepared:
     training: ShotIndex
     held_back: ShotIndex
-    """Every 20th clip, up to 32, which training never sees."""
+    """What training never sees: every 20th clip, up to 32, or else the ends of a few."""
     clips: int = 0
     rejected: int = 0
+    trained_clips: int = 0
+    """Those that are neither held back whole nor too short."""
+    digest: str = ""
+    """Changes with any clip or caption."""
 
     def require(self, spans: Mapping[str, Span], fps: float) -> None:
         for name, span in spans.items():
@@ -38,10 +42,24 @@ class Prepared:
 
 
 def too_short(network: str, span: Span, fps: float) -> str:
-    frames = (span.count - 1) * span.stride + 1
     return (
-        f"No clip can train the {network} network: it needs {frames} frames without a scene cut, which is "
-        f"{frames / fps:.1f} s at {fps:g} fps. Use longer clips, or a higher --fps."
+        f"No clip can train the {network} network: it needs {frames_in(span)} frames without a scene cut, which is "
+        f"{frames_in(span) / fps:.1f} s at {fps:g} fps. Use longer clips, or a higher --fps."
+    )
+
+
+def frames_in(span: Span) -> int:
+    return (span.count - 1) * span.stride + 1
+
+
+def shortfall(clip: Clip, lengths: list[int], spans: Sequence[Span], fps: float) -> str | None:
+    """A line that names the clip, if it is too short for every one of `spans` that shows motion."""
+    moving = [span for span in spans if span.count > 1]
+    if not moving or any(span.met_by(max(lengths), clip.spacing, clip.opens) for span in moving):
+        return None
+    return (
+        f"{clip.name} is too short to train any video network: it has {max(lengths)} frame(s) without a scene cut at "
+        f"{fps:g} fps, and the least of use is {min(map(frames_in, moving))}."
     )
 
 
@@ -67,8 +85,15 @@ def prepare(
     grid: GridConfig,
     vae: AutoencoderKL | None,
     accelerator: Accelerator,
+    spans: Sequence[Span] = (),
+    keep: int | None = None,
 ) -> Prepared:
-    """Cache each clip's latents, or its pixels if `vae` is `None`. A clip that cannot be used is named and skipped."""
+    """Cache each clip's latents, or its pixels if `vae` is `None`. A clip that cannot be used is named and skipped.
+
+    Args:
+        spans: All that training will ask for. A clip that meets none is named.
+        keep: With too few clips to hold one back, hold back the ends of shots, but leave each this many frames.
+    """
     bf16 = accelerator.mixed_precision == "bf16"  # Some VAEs overflow in fp16.
     if vae is None:
         cache = FrameCache(folder, grid.size, grid.fps)
@@ -81,7 +106,7 @@ def prepare(
                 _store(cache, clip)
         accelerator.wait_for_everyone()
 
-    prepared = Prepared(ShotIndex(cache, rank, ranks), ShotIndex(cache))
+    prepared, digest = Prepared(ShotIndex(cache, rank, ranks), ShotIndex(cache)), hashlib.sha256()
     for clip in tqdm(clips(), "pixels" if vae is None else "latents", unit=" clips", disable=quiet, mininterval=1):
         lengths = _store(cache, clip)
         if isinstance(lengths, Rejection):
@@ -92,8 +117,16 @@ def prepare(
             prepared.clips += 1
             held = prepared.clips % HOLD_BACK_EVERY == 0 and prepared.clips <= HOLD_BACK_EVERY * HOLD_BACK_MOST
             (prepared.held_back if held else prepared.training).add(clip, lengths)
+            digest.update(ascii((clip.identity, clip.caption)).encode())
+            short = shortfall(clip, lengths, spans, grid.fps)
+            prepared.trained_clips += not (held or short)
+            if short and not quiet:
+                tqdm.write(short)
     if not prepared.clips:
         raise ValueError(f"There is no usable clip: {prepared.rejected} were rejected, each for the reason above.")
+    if keep and prepared.clips < HOLD_BACK_EVERY:
+        prepared.training.give_endings(prepared.held_back, keep)
+    prepared.digest = digest.hexdigest()
     return prepared
 
 

@@ -11,6 +11,9 @@ import torch
 from .cache import FrameCache
 from .clip import Clip, Opens
 
+_ENDING_LENGTHS = 28, 10  # A key grid, or else a coarse window.
+_MOST_ENDINGS, _MOST_GIVEN = 4, 0.2
+
 
 @dataclass(frozen=True)
 class Span:
@@ -35,6 +38,8 @@ class Shot(NamedTuple):
     spacing: int
     opens: Opens
     caption: str
+    start: int = 0
+    """Where it begins in the cached shot, of which it may be the end alone."""
 
 
 class ShotIndex:
@@ -49,7 +54,20 @@ class ShotIndex:
     def add(self, clip: Clip, lengths: list[int]) -> None:
         key = self.cache.key(clip)
         shots = [Shot(key, n, length, clip.spacing, clip.opens, clip.caption) for n, length in enumerate(lengths)]
-        self._db.executemany("INSERT INTO shots VALUES (?, ?, ?, ?, ?, ?)", shots)
+        self._insert(shots)
+
+    def give_endings(self, other: "ShotIndex", keep: int) -> None:
+        """Move the ends of the few longest shots to `other`. Each keeps at least `keep` frames."""
+        spare = _MOST_GIVEN * self._db.execute("SELECT total(length) FROM shots").fetchone()[0]
+        query = (
+            "SELECT rowid, * FROM shots WHERE spacing = 1 AND opens = 'anywhere' ORDER BY length DESC, rowid LIMIT ?"
+        )
+        for row, *fields in self._db.execute(query, (_MOST_ENDINGS,)).fetchall():
+            shot = Shot(*fields)
+            if length := next((n for n in _ENDING_LENGTHS if n <= min(spare, shot.length - keep)), 0):
+                self._db.execute("UPDATE shots SET length = length - ? WHERE rowid = ?", (length, row))
+                other._insert([shot._replace(length=length, start=shot.length - length)])
+                spare -= length
         self._pools.clear()
 
     def count(self, span: Span) -> int:
@@ -63,7 +81,11 @@ class ShotIndex:
         return Shot(*self._db.execute(query, (row,)).fetchone())
 
     def read(self, shot: Shot, indices: Sequence[int]) -> torch.Tensor:
-        return self.cache.read(shot.key, shot.number, indices)
+        return self.cache.read(shot.key, shot.number, [shot.start + index for index in indices])
+
+    def _insert(self, shots: list[Shot]) -> None:
+        self._db.executemany("INSERT INTO shots VALUES (?, ?, ?, ?, ?, ?, ?)", shots)
+        self._pools.clear()
 
     def _pool(self, span: Span) -> tuple[str, int]:
         if span not in self._pools:

@@ -12,6 +12,7 @@ from ..drawers.recipes import Networks
 from ..engine.settings import Sampling
 from ..engine.warp import WarpModel
 from ..grid.steps import Role
+from .adapter import apply_adapter, find_adapter
 from .add_ons import Weights, add_embedding, add_lora
 from .bundle import default_warp, write_bundle
 from .stages import KeyStage, OneGridPipeline, WindowStage
@@ -59,6 +60,10 @@ class CompositeParts(OneGridPipeline):
         """Use the `WarpModel` in this folder or Hub repo in place of the shipped one. Saving keeps it."""
         self._warp = WarpModel.from_pretrained(os.fspath(model), use_safetensors=True, **kwargs)
         self.register_to_config(grid_config=asdict(replace(self.grid_config, own_warp=True)))
+
+    def load_grid_adapter(self, adapter: str | os.PathLike[str], **hub_options: Any) -> None:
+        """Make this still-image checkpoint a video model, with an adapter's file, folder or Hub id. It is merged in."""
+        apply_adapter(self, find_adapter(adapter, **hub_options))
 
     def load_role_lora(
         self, role: str, source: str | os.PathLike[str] | Weights, strength: float = 1.0, **kwargs: Any

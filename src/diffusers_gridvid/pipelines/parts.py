@@ -6,7 +6,7 @@ from diffusers import DiffusionPipeline, UNet2DConditionModel
 
 LATENT_SCALE_KEY = "_grid_latent_scale"
 """Training records the VAE's scaling factor under this key of each UNet's config. A stock UNet has none."""
-_WINDOW_UNETS = ("interpolation_unet", "fine_unet", "next_key_unet")
+WINDOW_UNETS = ("interpolation_unet", "fine_unet", "next_key_unet")
 _SD_LATENT_SCALE, _XL_LATENT_SCALE, _XL_SAMPLE_SIZE = 0.18215, 0.13025, 128
 
 
@@ -33,7 +33,7 @@ def check_parts(pipe: DiffusionPipeline) -> None:
             )
         if not _shares_latents(unet, pipe.vae.config.latent_channels, pipe.vae.config.scaling_factor):
             raise ValueError(f"The {name} was trained in the latents of another family's VAE than this one.")
-        if name in _WINDOW_UNETS:
+        if name in WINDOW_UNETS:
             _check_window_unet(name, unet, pipe.unet)
 
 

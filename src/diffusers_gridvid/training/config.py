@@ -68,9 +68,16 @@ class TrainConfig(_Settings):
     """Sampling settings for the checkpoint to store. They win over measured ones."""
     sampler: dict[str, Any] = {}
     """Settings of the `fast` recipe's key scheduler, a `DPMSolverMultistepScheduler`."""
-    calibration_gaps: NonNegativeInt = 4
-    """Gaps between key frames on which window settings are measured at the end; 0 stores the untested default."""
+    hold_back_endings: bool = True
+    """With fewer than 20 clips, keep the ends of a few out of training, to measure on."""
+    calibration_gaps: NonNegativeInt = 8
+    """Gaps between key frames on which in-betweens are measured at the end; 0 stores the untested default."""
+    judge: str | None = None
+    """The DINOv2 that measures them: a folder or Hub id, or "none" to compare pixels. By default, evaluation's."""
+    sample_prompts: list[str] = []
+    """For the samples on the way and on the card. By default, training captions."""
     card_samples: NonNegativeInt = 3
+    """How many captions the card samples, if there are no `sample_prompts`."""
     stages: dict[Literal["vae", "text", "still", "key", "interpolation", "turbo", "warp"], Budget]
     """`vae`, `text` and `still` build a base from scratch, and run only then. `turbo` is off at 0 steps."""
 
@@ -80,6 +87,9 @@ class TrainConfig(_Settings):
     mixed_precision: Literal["auto", "no", "fp16", "bf16"] = "auto"
     compile: bool = False
     save_every: PositiveInt = 500
+    """Steps from one save to the next. Each also measures the held-back loss, and leaves a snapshot."""
+    snapshots: NonNegativeInt = 3
+    """How many of each stage's snapshots are kept. `fast` only."""
     sample_every: NonNegativeInt = 2000
     """Steps from one sample video to the next; 0 for none."""
 

@@ -16,8 +16,9 @@ from tqdm.auto import tqdm
 
 from ..data.cache import read_shots
 from ..data.clip import Clip, Rejection
-from ..data.prepare import too_short
+from ..data.prepare import shortfall, too_short
 from ..engine.frames import stack_frames
+from ..media.files import replacing
 from ..media.read import VideoError
 from ..media.sheets import contact_sheet
 from .examples import Pattern, patterns_by_network
@@ -31,6 +32,7 @@ def dry_run(setup: Setup, sheet: Path, accelerator: Accelerator) -> None:
     """Decodes every clip, then times a real pass of each network on a few of them in a temporary folder."""
     grid = setup.grid
     patterns = {name: listed[0] for name, listed in patterns_by_network(setup.recipe).items()}
+    spans = setup.spans
     usable, totals, rows, trial = Counter[str](), Counter[str](), [], list[Clip]()
     began = time.perf_counter()
     for clip in tqdm(setup.clips(), "reading", unit=" clips", mininterval=1):
@@ -43,6 +45,8 @@ def dry_run(setup: Setup, sheet: Path, accelerator: Accelerator) -> None:
             totals["rejected"] += 1
             continue
         totals.update(clips=1, shots=len(lengths), frames=sum(lengths))
+        if short := shortfall(clip, lengths, spans, grid.fps):
+            tqdm.write(short)
         served = [name for name, p in patterns.items() if p.span.met_by(max(lengths), clip.spacing, clip.opens)]
         if wanted := [name for name in served if usable[name] < _SHEET_ROWS]:
             frames = _longest_shot(setup, clip, lengths)
@@ -60,8 +64,8 @@ def dry_run(setup: Setup, sheet: Path, accelerator: Accelerator) -> None:
     for name, pattern in patterns.items():
         print(f"  {name}: {usable[name]:,} clips" if usable[name] else f"  {too_short(name, pattern.span, grid.fps)}")
     if rows:
-        sheet.parent.mkdir(parents=True, exist_ok=True)
-        contact_sheet(sorted(rows, key=lambda row: row[0])).save(sheet)
+        with replacing(sheet) as draft:
+            contact_sheet(sorted(rows, key=lambda row: row[0])).save(draft)
         print(f"Training examples: {sheet}")
     if all(usable[name] for name in patterns):
         _estimate(replace(setup, clips=lambda: trial), totals["frames"], reading, accelerator)

@@ -6,29 +6,12 @@ import torch
 from diffusers import DDIMScheduler, SchedulerMixin, UNet2DConditionModel
 from diffusers.training_utils import cast_training_params
 
-from ..grid.steps import WINDOW_ROLES
 from .config import TrainConfig
 from .state import trained_weights
 
+COMPONENTS = {"key": "unet", **{name: f"{name}_unet" for name in ("interpolation", "fine", "next_key", "turbo")}}
 # A low-rank update cannot read new input channels or switch to a new objective, so these train in full.
 _FULLY_TRAINED = ("conv_in", "conv_out", "class_embedding")
-
-
-@torch.no_grad()
-def widen(unet: UNet2DConditionModel, labelled: bool) -> None:
-    """Add inputs for the masked and previous grids (3.2), and role labels. They start at zero, changing nothing."""
-    old = unet.conv_in
-    unet.conv_in = torch.nn.Conv2d(3 * old.in_channels, old.out_channels, old.kernel_size, padding=old.padding)
-    unet.conv_in.weight.zero_()[:, : old.in_channels] = old.weight
-    unet.conv_in.bias.copy_(old.bias)
-    unet.register_to_config(in_channels=3 * old.in_channels)
-    if labelled:
-        labels = torch.zeros(len(WINDOW_ROLES), unet.time_embedding.linear_2.out_features)
-        unet.class_embedding = torch.nn.Embedding.from_pretrained(labels, freeze=False)
-        unet.register_to_config(num_class_embeds=len(WINDOW_ROLES))
-    # diffusers rebuilds these from their defaults when it loads a config that lists them as untouched.
-    untouched = set(unet.config.get("_use_default_values", ())) - {"in_channels", "num_class_embeds"}
-    unet.register_to_config(_use_default_values=sorted(untouched))
 
 
 def window_scheduler(base: SchedulerMixin) -> DDIMScheduler:
@@ -69,6 +52,26 @@ def choose_trainable(unet: UNet2DConditionModel, config: TrainConfig) -> None:
     if not unet.conv_in.weight.requires_grad:
         # On a CPU, torch 2.13 crashes in the backward pass of a channels-last group norm whose input needs no gradient.
         unet.conv_in.register_forward_hook(lambda module, inputs, output: output.requires_grad_())
+
+
+def cast_frozen(unet: UNet2DConditionModel, dtype: torch.dtype) -> None:
+    """Store in `dtype` the frozen weights that autocast would cast at every step anyway, and the rest in float32.
+
+    On a CPU, autocast leaves a norm's input as it is, and a norm fails on an input that is wider than its weights.
+    """
+    for module in unet.modules():
+        is_cast = isinstance(module, torch.nn.Linear | torch.nn.Conv2d)
+        for weight in module.parameters(recurse=False):
+            weight.data = weight.data.to(dtype if is_cast and not weight.requires_grad else torch.float32)
+
+
+def merge_trained(unet: UNet2DConditionModel, path: Path) -> UNet2DConditionModel:
+    """A stage's starting UNet, made a plain one with the weights of the state at `path`."""
+    load_trained(unet, path, "unet")
+    if hasattr(unet, "peft_config"):
+        unet.fuse_lora()
+        unet.unload_lora()
+    return unet
 
 
 def load_trained(module: torch.nn.Module, path: Path, attribute: str) -> None:

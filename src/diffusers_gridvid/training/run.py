@@ -1,5 +1,6 @@
 """One training run: prepare the data, train each network in turn, and assemble the checkpoint."""
 
+import copy
 import gc
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, replace
@@ -9,23 +10,34 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
-from diffusers import DPMSolverMultistepScheduler, StableDiffusionPipeline, UNet2DConditionModel
+from diffusers import (
+    AutoencoderKL,
+    DPMSolverMultistepScheduler,
+    SchedulerMixin,
+    StableDiffusionPipeline,
+    UNet2DConditionModel,
+)
 from transformers import CLIPTokenizer
 
 from ..data.clip import Clip, Rejection
-from ..data.prepare import Prepared, prepare
-from ..data.shots import ShotIndex
-from ..engine.settings import GridConfig
-from ..loading import load_pipeline
+from ..data.prepare import Prepared, frames_in, prepare
+from ..engine.settings import TURBO_STEPS, GridConfig
+from ..hub.facts import Facts
+from ..loading import load_pipeline, load_unet
+from ..media.files import replacing
+from ..pipelines.adapter import widen
 from ..pipelines.parts import LATENT_SCALE_KEY
 from ..pipelines.sd import GridText2VideoPipeline
 from ..pipelines.stages import OneGridPipeline
 from ..pipelines.video import VideoPipeline
+from .adapters import write_snapshot
+from .config import merge
 from .examples import STILL_PATTERNS, Examples, patterns_by_network
+from .history import Lesson
 from .miniature import borrowed_vae, miniature_base
-from .networks import choose_trainable, load_trained, widen, window_scheduler
+from .networks import COMPONENTS, cast_frozen, choose_trainable, load_trained, merge_trained, window_scheduler
 from .samples import write_sample
-from .setup import Setup
+from .setup import Setup, load_base
 from .state import saved_step
 from .tasks.autoencoder import AutoencoderTask
 from .tasks.denoising import DenoisingTask
@@ -33,7 +45,6 @@ from .tasks.distillation import DistillationTask
 from .tasks.text_encoder import TextEncoderTask
 from .trainer import Task, Trainer
 
-COMPONENTS = {"key": "unet", **{name: f"{name}_unet" for name in ("interpolation", "fine", "next_key", "turbo")}}
 _BASE_STAGES = ("vae", "text", "still")
 _VAE_CLIPS = 2000  # Their pixels are cached, which takes far more disk than latents do.
 
@@ -66,34 +77,69 @@ class Run:
             )
         if "turbo" in only and "key" not in only and not self.is_finished("key"):
             raise ValueError("The turbo stage distils the key UNet, so that must finish first.")
-        if self.setup.builds_base and not (self.folder / "base" / "model_index.json").exists():
+        if self.lacks_base:
             yield from self._build_base()
         elif self.setup.builds_base and (short := [name for name in _BASE_STAGES if not self.is_finished(name)]):
             self.accelerator.print(f"The base is built, so {', '.join(short)} take no more steps in this folder.")
+        choose_trainable(copy.deepcopy(self.shared.unet), self.config)  # Fail now, and not once all clips are encoded.
         vae = self.shared.vae if self.recipe.codec_class.cells_are_latents else None
-        self.data = prepare(self.clips, self.folder / "cache", self.grid, vae, self.accelerator)
+        self.data = self._prepare(self.clips, self.grid, vae)
         self._require(self.data)
-        for name, patterns in self.patterns.items():
-            if not self.is_finished(name) and (name in only or not only):
-                yield self._unet_trainer(name, Examples(self.data.training, patterns))
-                self.release()
+        for name in self.waiting(only):
+            yield self._unet_trainer(name)
+            self.release()
+
+    def waiting(self, only: Collection[str] = ()) -> list[str]:
+        return [name for name in self.patterns if not self.is_finished(name) and (name in only or not only)]
+
+    def ready_networks(self) -> list[str]:
+        """Those that a checkpoint written now would have: the finished ones, and any that it has already."""
+        written = Facts.load(self.output).steps
+        ready = [name for name in self.patterns if self.is_finished(name) or name in written]
+        # A key UNet that can go on from its own cells needs no other, since the warp draws the in-betweens.
+        needed = ["key"] if self.recipe.holds_cells else self.patterns
+        return ready if set(needed) <= set(ready) else []
+
+    def grid_for(self, networks: Collection[str], measured: dict[str, float | str] | None = None) -> GridConfig:
+        """With the presets of a checkpoint of these networks. The user's settings win over measured ones."""
+        presets = merge({"default": measured or {}}, self.grid.presets)
+        if self.recipe.shares_window_unet:
+            presets["default"] = {"in_betweens": "mixed", **presets["default"]}
+        if "interpolation" in self.patterns and "interpolation" not in networks:
+            presets = {name: {**settings, "in_betweens": "warp"} for name, settings in presets.items()}
+        if "turbo" in networks:
+            turbo = {"num_inference_steps": TURBO_STEPS, "guidance_scale": 1.0, "interpolation_steps": 1}
+            presets = merge({"turbo": turbo}, presets)
+        return replace(self.grid, presets=presets)
+
+    @property
+    def lacks_base(self) -> bool:
+        return self.setup.builds_base and not (self.folder / "base" / "model_index.json").exists()
+
+    @property
+    def makes_adapter(self) -> bool:
+        """Whether what it learns is small, and fits the other fine-tunes of a still-image base."""
+        return bool(self.config.lora_rank and self.setup.base and not self.setup.base.recipe.draws_grids)
+
+    @property
+    def lesson(self) -> Lesson:
+        return Lesson(self.data.digest, f"{self.data.trained_clips:,} clips from {self.setup.data}")
 
     def is_finished(self, name: str) -> bool:
         if name == "vae" and self.config.vae:
             return True
-        return saved_step(self._state(name)) >= self.config.stage(name).steps
+        return saved_step(self.state(name)) >= self.config.stage(name).steps
 
     @cached_property
     def shared(self) -> VideoPipeline:
         """The base without its UNets' weights: they are loaded one at a time."""
-        dtypes = {"default": torch.float32, **dict.fromkeys(COMPONENTS.values(), torch.float16)}
-        pipe = load_pipeline(self.source, device="cpu", dtype=dtypes)
-        for name in COMPONENTS.values():
-            if getattr(pipe, name) is not None:
-                getattr(pipe, name).to("meta")
+        pipe = self.setup.base or load_base(self.source)
         for name in ("vae", "text_encoder", "text_encoder_2", "safety_checker"):
             if getattr(pipe, name, None) is not None:
                 getattr(pipe, name).to(self.accelerator.device).requires_grad_(False)
+        if self.accelerator.mixed_precision == "fp16":  # In which SDXL's VAE overflows.
+            full_precision = torch.autocast(self.accelerator.device.type, enabled=False)
+            pipe.vae.encode, pipe.vae.decode = full_precision(pipe.vae.encode), full_precision(pipe.vae.decode)
         return pipe
 
     def starting_unet(self, name: str) -> UNet2DConditionModel:
@@ -101,10 +147,10 @@ class Run:
         if name == "turbo":
             unet = self.finished_unet("key")
         else:
-            base = load_pipeline(self.source, device="cpu", dtype=self.weight_dtype)
-            own = getattr(base, COMPONENTS[name]) if base.grid_config.recipe == self.grid.recipe else None
-            unet = own or base.unet
-            if own is None and name != "key":
+            base = self.shared
+            has_own = base.grid_config.recipe == self.grid.recipe and getattr(base, COMPONENTS[name]) is not None
+            unet = load_unet(self.source, COMPONENTS[name] if has_own else "unet", self.weight_dtype)
+            if not has_own and name != "key":
                 widen(unet, labelled=self.recipe.shares_window_unet)
         unet.register_to_config(**{LATENT_SCALE_KEY: self.shared.vae.config.scaling_factor})
         torch.manual_seed(self.config.seed)
@@ -112,34 +158,35 @@ class Run:
         return unet
 
     def finished_unet(self, name: str) -> UNet2DConditionModel:
-        unet = self.starting_unet(name)
-        load_trained(unet, self._state(name), "unet")
-        if self.config.lora_rank:
-            unet.fuse_lora()
-            unet.unload_lora()
-        return unet.to(self.weight_dtype)
+        return merge_trained(self.starting_unet(name), self.state(name)).to(self.weight_dtype)
+
+    def own_schedulers(self) -> dict[str, SchedulerMixin]:
+        """Those that take the place of the base's."""
+        if not self.recipe.shares_window_unet:
+            return {}
+        base = self.shared.scheduler
+        key = DPMSolverMultistepScheduler.from_config(base.config, **self.config.sampler)
+        return {"scheduler": key, "interpolation_scheduler": window_scheduler(base)}
 
     def assemble(self, grid: GridConfig, **unets: UNet2DConditionModel) -> VideoPipeline:
         """A composite from the base's other components and just these UNets."""
         shared = self.shared
         components = {name: part for name, part in shared.components.items() if not name.endswith("unet")}
-        components["interpolation_scheduler"] = shared.scheduler
-        if self.recipe.shares_window_unet:
-            components["scheduler"] = DPMSolverMultistepScheduler.from_config(
-                shared.scheduler.config, **self.config.sampler
-            )
-            components["interpolation_scheduler"] = window_scheduler(shared.scheduler)
+        components |= {"interpolation_scheduler": shared.scheduler, **self.own_schedulers()}
         pipe = type(shared)(**components, **unets, grid_config=asdict(grid))
         if "force_zeros_for_empty_prompt" in pipe.config:  # Training drops a caption by encoding the empty one.
             pipe.register_to_config(force_zeros_for_empty_prompt=False)
         return pipe
 
-    def _unet_trainer(self, name: str, examples: Examples) -> Trainer:
-        unet = self.starting_unet(name)
-        half = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(self.accelerator.mixed_precision)
-        if half and self.config.lora_rank:  # Autocast would cast the frozen weights at every step anyway.
-            for weight in unet.parameters():
-                weight.data = weight.data if weight.requires_grad else weight.data.to(half)
+    def _unet_trainer(self, name: str) -> Trainer:
+        unet, accelerator = self.starting_unet(name), self.accelerator
+        examples, held_back = (
+            Examples(shots, self.patterns[name]) for shots in (self.data.training, self.data.held_back)
+        )
+        frozen_dtype = torch.float32
+        if accelerator.native_amp and self.config.lora_rank:
+            frozen_dtype = torch.float16 if accelerator.mixed_precision == "fp16" else torch.bfloat16
+        cast_frozen(unet, frozen_dtype)
         if self.config.gradient_checkpointing:
             unet.enable_gradient_checkpointing()
         unet.to(self.accelerator.device).train()
@@ -148,16 +195,24 @@ class Run:
         else:
             pipe = self.assemble(self.grid, unet=self.shared.unet, interpolation_unet=unet).interpolation_stage
         parts = pipe, examples, self.config.stage(name)
+        task: Task
         if name == "turbo":
-            task: Task = DistillationTask(
-                *parts,
-                self.finished_unet("key").to(half if half and self.config.lora_rank else torch.float32),
-                self.recipe.sampling().guidance_scale,
-            )
+            cast_frozen(teacher := self.finished_unet("key").requires_grad_(False), frozen_dtype)
+            task = DistillationTask(*parts, teacher, self.recipe.sampling().guidance_scale, held_back)
         else:
-            task = DenoisingTask(*parts)
-        return self._trainer(
-            name, task, partial(write_sample, pipe, examples, self.folder / "samples", name, self.accelerator)
+            task = DenoisingTask(*parts, held_back)
+        prompts, folder = self.config.sample_prompts, self.folder / "samples"
+        return Trainer(
+            task,
+            self.config.stage(name),
+            self.config,
+            accelerator,
+            self.state(name),
+            sample=partial(write_sample, pipe, examples, prompts, folder, name, accelerator),
+            lesson=self.lesson,
+            after_save=partial(write_snapshot, self, name)
+            if self.config.snapshots and self.recipe.holds_cells
+            else None,
         )
 
     def _build_base(self) -> Iterator[Trainer]:
@@ -175,8 +230,7 @@ class Run:
         pipe = GridText2VideoPipeline(**parts, grid_config=asdict(replace(grid, domain=None))).to(
             self.accelerator.device
         )
-        cache, trained_vae = self.folder / "cache", pipe.vae if self.config.vae else None
-        first = prepare(lambda: islice(self.clips(), _VAE_CLIPS), cache, grid, trained_vae, self.accelerator)
+        first = self._prepare(lambda: islice(self.clips(), _VAE_CLIPS), grid, pipe.vae if self.config.vae else None)
         if first.clips + first.rejected < _VAE_CLIPS:  # That was all of them, so fail before the base is trained.
             self._require(first)
         shots = first.training
@@ -184,22 +238,30 @@ class Run:
         def stage(name: str, attribute: str, make_task: Callable[[], Task]) -> Iterator[Trainer]:
             if not self.is_finished(name):
                 torch.manual_seed(self.config.seed)
-                yield self._trainer(name, make_task())
+                yield Trainer(make_task(), self.config.stage(name), self.config, self.accelerator, self.state(name))
                 self.release()
-            load_trained(getattr(pipe, attribute).requires_grad_(False), self._state(name), attribute)
+            load_trained(getattr(pipe, attribute).requires_grad_(False), self.state(name), attribute)
 
         yield from stage("vae", "vae", lambda: AutoencoderTask(pipe.vae, shots))
         yield from stage("text", "text_encoder", lambda: TextEncoderTask(pipe.text_encoder, pipe.tokenizer, shots))
-        latents: ShotIndex = prepare(self.clips, cache, grid, pipe.vae, self.accelerator).training
-        stills = Examples(latents, STILL_PATTERNS)
-        yield from stage("still", "unet", lambda: DenoisingTask(pipe.key_stage, stills, self.config.stage("still")))
+        latents, budget = self._prepare(self.clips, grid, pipe.vae), self.config.stage("still")
+        stills, held_back = (Examples(shots, STILL_PATTERNS) for shots in (latents.training, latents.held_back))
+        yield from stage("still", "unet", lambda: DenoisingTask(pipe.key_stage, stills, budget, held_back))
         if self.accelerator.is_main_process:
             pipe.unet.register_to_config(sample_size=max(grid.size) // 8)
             still = StableDiffusionPipeline(
                 **parts, safety_checker=None, feature_extractor=None, requires_safety_checker=False
             )
-            still.save_pretrained(self.folder / "base")
+            with replacing(self.folder / "base") as draft:
+                still.save_pretrained(draft)
         self.accelerator.wait_for_everyone()
+
+    def _prepare(
+        self, clips: Callable[[], Iterable[Clip | Rejection]], grid: GridConfig, vae: AutoencoderKL | None
+    ) -> Prepared:
+        needed = max(frames_in(patterns[0].span) for patterns in self.patterns.values())
+        keep = needed if self.config.hold_back_endings else None
+        return prepare(clips, self.folder / "cache", grid, vae, self.accelerator, self.setup.spans, keep)
 
     def _require(self, data: Prepared) -> None:
         data.require({name: patterns[0].span for name, patterns in self.patterns.items()}, self.grid.fps)
@@ -208,15 +270,12 @@ class Run:
         """The first one that this run made: learning merges breaks ties differently each time."""
         folder = self.folder / "tokenizer"
         if self.accelerator.is_main_process and not folder.exists():
-            tokenizer.save_pretrained(draft := folder.with_suffix(".draft"))
-            draft.rename(folder)
+            with replacing(folder) as draft:
+                tokenizer.save_pretrained(draft)
         self.accelerator.wait_for_everyone()
         return type(tokenizer).from_pretrained(folder)
 
-    def _trainer(self, name: str, task: Task, sample: Callable[[int], None] | None = None) -> Trainer:
-        return Trainer(task, self.config.stage(name), self.config, self.accelerator, self._state(name), sample)
-
-    def _state(self, name: str) -> Path:
+    def state(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
 
     def release(self) -> None:

@@ -26,20 +26,26 @@ def cell_images(pipe: GridPipeline, stored: torch.Tensor) -> list[Image.Image]:
 
 
 def write_sample(
-    pipe: OneGridPipeline, examples: Examples, folder: Path, name: str, accelerator: Accelerator, step: int
+    pipe: OneGridPipeline,
+    examples: Examples,
+    prompts: list[str],
+    folder: Path,
+    name: str,
+    accelerator: Accelerator,
+    step: int,
 ) -> None:
-    """A key UNet draws key frames for a training caption. A wide one fills a window between two true frames."""
+    """A key UNet draws key frames for `prompts` or a caption. A wide one fills a window between two true frames."""
     if name in ("next_key", "turbo"):  # These make sense only inside the finished checkpoint.
         return
-    example = examples.take(examples.patterns[0], random.Random(0))
-    options = {"generator": torch.Generator().manual_seed(0), "prompt": example.caption}
+    example, ends, rows = examples.take(examples.patterns[0], random.Random(0)), {}, []
     pipe.set_progress_bar_config(disable=True)
     if name != "key":
         first, last = cell_images(pipe, example.cells[[0, -1]])
-        options.update(image=first, last_image=last, role=example.step.role)
-    with accelerator.autocast():
-        frames = pipe(**options).frames[0]
+        ends, prompts = {"image": first, "last_image": last, "role": example.step.role}, []
     fps = max(pipe.grid_config.fps / example.step.frames[1], 1)
-    write_video(frames, folder / f"{name}-{step:06d}.mp4", fps, overwrite=True)
+    for number, prompt in enumerate(prompts or [example.caption]):
+        with accelerator.autocast():
+            rows.append((prompt, pipe(prompt, generator=torch.Generator().manual_seed(number), **ends).frames[0]))
+        write_video(rows[-1][1], folder / f"{name}-{step:06d}-{number}.mp4", fps, overwrite=True)
     for tracker in accelerator.trackers:
-        tracker.writer.add_image(f"{name}/sample", np.asarray(contact_sheet([("", frames)])), step, dataformats="HWC")
+        tracker.writer.add_image(f"{name}/sample", np.asarray(contact_sheet(rows)), step, dataformats="HWC")

@@ -10,8 +10,10 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from ..media.files import replacing
+from .history import UNRECORDED, Lesson
+from .plot import Curves
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 _CHANNELS_LAST = "@channels_last"
 Tensors = dict[str, torch.Tensor]
 
@@ -25,6 +27,8 @@ class State:
     average: Tensors
     optimizer: Tensors
     scaler: dict[str, Any] = field(default_factory=dict)
+    history: list[Lesson] = field(default_factory=list)
+    curves: Curves = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         parts = {"weights": self.weights, "average": self.average, "optimizer": self.optimizer}
@@ -33,10 +37,8 @@ class State:
             # As it lies in memory. Making every convolution contiguous would take gigabytes.
             turned = not tensor.is_contiguous() and tensor.ndim == 4
             tensors[key + _CHANNELS_LAST * turned] = (tensor.movedim(1, -1) if turned else tensor).contiguous()
-        facts = {"format": str(STATE_FORMAT), "step": str(self.step), "scaler": json.dumps(self.scaler)}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for stale in path.parent.glob(f".{path.name}.*.draft"):  # Left by a process that was killed while saving.
-            stale.unlink()
+        listed = {name: json.dumps(getattr(self, name)) for name in ("scaler", "history", "curves")}
+        facts = {"format": str(STATE_FORMAT), "step": str(self.step), **listed}
         with replacing(path) as draft:
             save_file(tensors, draft, facts)
 
@@ -48,6 +50,11 @@ class State:
             if int(facts["format"]) > STATE_FORMAT:
                 raise ValueError(f"{path} was written by a newer diffusers-gridvid. Upgrade to resume it.")
             state = cls(int(facts["step"]), {}, {}, {}, json.loads(facts["scaler"]))
+            if facts["format"] == "1":
+                state.history = [UNRECORDED._replace(last_step=state.step)]
+            else:
+                state.history = [Lesson(*lesson) for lesson in json.loads(facts["history"])]
+                state.curves = json.loads(facts["curves"])
             for key in file.keys():  # noqa: SIM118 (not a dict)
                 part, name = key.split("/", 1)
                 if part in parts:
@@ -58,6 +65,10 @@ class State:
 
 def saved_step(path: Path) -> int:
     return State.load(path, ()).step if path.exists() else 0
+
+
+def saved_history(path: Path) -> list[Lesson]:
+    return State.load(path, ()).history if path.exists() else []
 
 
 def trained_weights(path: Path) -> Tensors:

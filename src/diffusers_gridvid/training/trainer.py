@@ -16,8 +16,11 @@ from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
+from ..media.files import replacing
 from .config import Budget, TrainConfig
+from .history import UNRECORDED, Lesson, extend
 from .muon import MuonAdamW
+from .plot import Curves, plot_losses
 from .state import State
 
 Batch = dict[str, Any]
@@ -33,6 +36,10 @@ class Task(torch.nn.Module):
         """All randomness comes from `rng`. `progress` runs from 0 to 1 over the stage."""
         raise NotImplementedError
 
+    def draw_held_back(self) -> list[Batch]:
+        """The same batches at every call, noise and all, from data that `draw` never uses. There may be none."""
+        return []
+
 
 def learning_rate(stage: Budget, decay_share: float, step: int) -> float:
     """Warm up, hold, and fall linearly."""
@@ -42,7 +49,10 @@ def learning_rate(stage: Budget, decay_share: float, step: int) -> float:
 
 
 class Trainer:
-    """Trains the weights of `task` that require gradients, resuming from the state at `path` if there is one."""
+    """Trains the weights of `task` that require gradients, resuming from the state at `path` if there is one.
+
+    `lesson` says what data the task draws from. `sample` and `after_save` are called with the step.
+    """
 
     def __init__(
         self,
@@ -52,9 +62,13 @@ class Trainer:
         accelerator: Accelerator,
         path: Path,
         sample: Callable[[int], None] | None = None,
+        lesson: Lesson = UNRECORDED,
+        after_save: Callable[[int], None] | None = None,
     ) -> None:
         self.task, self.stage, self.config, self.accelerator = task, stage, config, accelerator
-        self.path, self.sample = path, sample
+        self.path, self.sample, self.lesson, self.after_save = path, sample, lesson, after_save
+        self.history: list[Lesson] = []
+        self.curves: Curves = {}
         torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
         task.to(accelerator.device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.weights = {name: weight for name, weight in task.named_parameters() if weight.requires_grad}
@@ -76,8 +90,10 @@ class Trainer:
             self._restore(State.load(path))
 
     def run(self) -> None:
-        """Train to the end of the stage, calling `sample` with the step now and then."""
+        """Train to the end of the stage."""
         name, main = self.path.stem, self.accelerator.is_main_process
+        if main and not self.step:
+            self._measure_held_back()
         losses, waited, began = [], 0.0, time.perf_counter()
         with tqdm(desc=name, total=self.stage.steps, initial=self.step, disable=not main, mininterval=1) as bar:
             ready = began
@@ -86,14 +102,16 @@ class Trainer:
                 losses.append(self.advance(batches))
                 bar.update()
                 last = self.step == self.stage.steps
-                if last or self.step % _LOG_EVERY == 0:
+                saves = last or self.step % self.config.save_every == 0
+                if saves or self.step % _LOG_EVERY == 0:
                     loss, elapsed = sum(losses) / len(losses), time.perf_counter() - began
-                    bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
+                    self.curves.setdefault("training", []).append((self.step, loss))
                     figures = {"loss": loss, "seconds_a_step": elapsed / len(losses), "loader_wait": waited / elapsed}
                     self.accelerator.log({f"{name}/{key}": value for key, value in figures.items()}, self.step)
+                    if main and saves:
+                        self._save()
+                    bar.set_postfix({label: f"{curve[-1][1]:.4f}" for label, curve in self.curves.items()}, False)
                     losses, waited, began = [], 0.0, time.perf_counter()
-                if main and (last or self.step % self.config.save_every == 0):
-                    self._state().save(self.path)
                 if main and self.sample and self.config.sample_every and self.step % self.config.sample_every == 0:
                     self.sample(self.step)
                 ready = time.perf_counter()
@@ -132,6 +150,22 @@ class Trainer:
                 torch._foreach_lerp_(list(self.average.values()), list(self.weights.values()), 1 - decay)
         return mean
 
+    def _save(self) -> None:
+        self._measure_held_back()
+        self.history = extend(self.history, self.lesson, self.step)
+        self._state().save(self.path)
+        with replacing(self.path.with_name(f"{self.path.stem}-loss.png")) as draft:
+            plot_losses(self.path.stem, self.curves).save(draft)
+        if self.after_save:
+            self.after_save(self.step)
+
+    @torch.no_grad()
+    def _measure_held_back(self) -> None:
+        losses = [self.task(**send_to_device(batch, self.accelerator.device)) for batch in self.task.draw_held_back()]
+        if losses and math.isfinite(loss := torch.stack(losses).mean().item()):
+            self.curves.setdefault("held back", []).append((self.step, loss))
+            self.accelerator.log({f"{self.path.stem}/held_back_loss": loss}, self.step)
+
     def _load(self) -> Iterator[list[Batch]]:
         """Each remaining step's batches."""
         steps = range(self.step, self.stage.steps)
@@ -145,12 +179,12 @@ class Trainer:
     def _state(self) -> State:
         slots = self.optimizer.state_dict()["state"]
         flat = {f"{index}.{key}": value for index, slot in slots.items() for key, value in slot.items()}
-        scaler = self.accelerator.scaler
-        return State(self.step, dict(self.weights), self.average, flat, scaler.state_dict() if scaler else {})
+        scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else {}
+        return State(self.step, dict(self.weights), self.average, flat, scaler, self.history, self.curves)
 
     @torch.no_grad()
     def _restore(self, state: State) -> None:
-        self.step = state.step
+        self.step, self.history, self.curves = state.step, state.history, state.curves
         for name, weight in self.weights.items():
             weight.copy_(state.weights[name])
         for name, average in self.average.items():

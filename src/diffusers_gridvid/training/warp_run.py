@@ -1,6 +1,7 @@
 """`gridvid train --recipe warp`: from uncaptioned footage to a warp network and its card."""
 
 import csv
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ..media.files import replacing
 from ..media.read import VIDEO_SUFFIXES
 from ..pipelines.bundle import default_warp
 from .config import TrainConfig
+from .history import Lesson, describe, explain_finished
 from .networks import load_trained
 from .tasks.warp import CROP, WarpTask
 from .trainer import Trainer
@@ -22,10 +24,14 @@ from .trainer import Trainer
 _CROPS = (64, 96, 128, 160, 192)
 
 
-def run_warp(data: Path, output: Path, config: TrainConfig, accelerator: Accelerator) -> None:
-    crop = config.width or CROP
-    if crop not in _CROPS:
+def check_warp_run(data: Path, config: TrainConfig) -> None:
+    if not data.is_dir():
+        raise FileNotFoundError(f"There is no folder {data}.")
+    if (config.width or CROP) not in _CROPS:
         raise ValueError(f"For the warp network, --width is a crop's side: one of {', '.join(map(str, _CROPS))}.")
+
+
+def run_warp(data: Path, output: Path, config: TrainConfig, accelerator: Accelerator) -> None:
     files = _footage_files(data, output)
     accelerator.init_trackers("logs")
     with accelerator.main_process_first():
@@ -33,16 +39,27 @@ def run_warp(data: Path, output: Path, config: TrainConfig, accelerator: Acceler
     torch.manual_seed(config.seed)
     warp = _starting_warp(config.base)
     state = output / "training" / "warp.safetensors"
-    trainer = Trainer(WarpTask(warp.train(), footage, crop), config.stage("warp"), config, accelerator, state)
-    first_step = trainer.step
+    task, budget = WarpTask(warp.train(), footage, config.width or CROP), config.stage("warp")
+    trainer = Trainer(task, budget, config, accelerator, state, lesson=_lesson(footage, budget.batch_size))
+    trains = trainer.step < budget.steps
     trainer.run()
     if not accelerator.is_main_process:
         return
     load_trained(warp, state, "warp")
-    warp.half().save_pretrained(output)
-    if trainer.step > first_step or not (output / "README.md").exists():
-        _write_card(warp, footage, trainer, data / "credits.csv", output)
-    print(f"Done. Try: gridvid interpolate CLIP --warp {output}")
+    with replacing(output / "config.json") as draft:
+        warp.half().save_pretrained(draft.parent)
+        for weights in draft.parent.glob("*.safetensors"):
+            weights.replace(output / weights.name)
+    _write_card(warp, trainer, data / "credits.csv", output)
+    if not trains:
+        print(explain_finished({"warp": trainer.history}, trainer.lesson))
+    print(f"{'Done. ' * trains}Try: gridvid interpolate CLIP --warp {output}")
+
+
+def _lesson(footage: Footage, batch_size: int) -> Lesson:
+    keys = "".join(shot.key for shot in (*footage.shots, *footage.photos))
+    data = f"{footage.videos:,} videos and {len(footage.photos):,} photographs, in batches of {batch_size}"
+    return Lesson(hashlib.sha256(keys.encode()).hexdigest(), data)
 
 
 def _starting_warp(base: str) -> WarpModel:
@@ -52,18 +69,18 @@ def _starting_warp(base: str) -> WarpModel:
 
 
 def _footage_files(data: Path, output: Path) -> list[Path]:
-    if not data.is_dir():
-        raise FileNotFoundError(f"There is no folder {data}.")
     files = (file for file in data.rglob("[!.]*") if file.suffix.lower() in (*VIDEO_SUFFIXES, *PHOTO_SUFFIXES))
     return sorted(file for file in files if not file.resolve().is_relative_to(output.resolve()))
 
 
-def _write_card(warp: WarpModel, footage: Footage, trainer: Trainer, credits: Path, output: Path) -> None:
+def _write_card(warp: WarpModel, trainer: Trainer, credits: Path, output: Path) -> None:
     """`credits` is an optional table with the columns file, credit and licence."""
-    authors = set()
-    if credits.exists():
-        shutil.copyfile(credits, output / "credits.csv")
-        with credits.open(encoding="utf-8-sig", newline="") as file:
+    authors, kept = set(), output / "credits.csv"
+    if credits.exists() and trainer.history and trainer.history[-1].digest == trainer.lesson.digest:
+        with replacing(kept) as draft:
+            shutil.copyfile(credits, draft)
+    if kept.exists():
+        with kept.open(encoding="utf-8-sig", newline="") as file:
             rows = [row for row in csv.DictReader(file, restval="") if {"file", "credit", "licence"} <= row.keys()]
         authors = {(row["credit"], row["licence"]) for row in rows if not row["file"].lower().endswith(PHOTO_SUFFIXES)}
     card = render_template(
@@ -71,10 +88,8 @@ def _write_card(warp: WarpModel, footage: Footage, trainer: Trainer, credits: Pa
         metadata=ModelCardData(library_name="diffusers", tags=["frame-interpolation", "diffusers-gridvid"]).to_yaml(),
         parameters=warp.num_parameters(),
         steps=trainer.step,
-        batch_size=trainer.stage.batch_size,
         from_scratch=trainer.config.base == "scratch",
-        videos=footage.videos,
-        photos=len(footage.photos),
+        data=describe({"it": trainer.history}),
         credits=sorted(authors),
     )
     readme = output / "README.md"

@@ -4,8 +4,6 @@ lora_rank: 64
 decay_share: 0.2
 micro_batch_size: 4
 gradient_checkpointing: true
-presets:
-  default: {in_betweens: mixed}
 stages:
   key: {steps: 10000, batch_size: 16, learning_rate: 1.0e-4, timestep_shift: 2, condition_noise: 0.1}
   interpolation:

@@ -16,6 +16,8 @@ from ..config import Budget
 from ..examples import Example, Examples
 from ..trainer import Batch, Task
 
+_HELD_BACK_BATCHES, _HELD_BACK_BATCH_SIZE = 6, 4
+
 
 class Grids(NamedTuple):
     """Examples of one shape, stacked. Cells are `(N, B, C, h, w)`, as the cache stores them."""
@@ -35,20 +37,25 @@ class Grids(NamedTuple):
 class DenoisingTask(Task):
     """`pipe` is the stage whose UNet learns. Its inputs are built by the very code that builds them at inference."""
 
-    def __init__(self, pipe: OneGridPipeline, examples: Examples, stage: Budget) -> None:
+    def __init__(
+        self, pipe: OneGridPipeline, examples: Examples, stage: Budget, held_back: Examples | None = None
+    ) -> None:
         super().__init__()
         self.unet, self.pipe, self.examples, self.stage = pipe.unet, pipe, examples, stage
+        self.held_back = held_back
         self.codec = pipe.make_codec()
         self.schedule = DDPMScheduler.from_config(pipe.scheduler.config)
         self.draws_windows = isinstance(pipe, WindowStage)
         self.prefix = pipe.recipe.window_prefix if self.draws_windows else ""
 
     def draw(self, size: int, rng: random.Random, progress: float) -> Batch:
-        """Single frames and whole grids may share a batch, and each shape then takes a pass of the UNet."""
-        by_shape: dict[int, list[Example]] = {}
-        for example in (self.examples.draw(rng) for _ in range(size)):
-            by_shape.setdefault(len(example.cells), []).append(example)
-        return {"shapes": [self._stack(examples, rng) for examples in by_shape.values()]}
+        return self._batch(self.examples, size, rng)
+
+    def draw_held_back(self) -> list[Batch]:
+        if not (self.held_back and self.held_back.patterns):
+            return []
+        rng = random.Random(0)
+        return [self._batch(self.held_back, _HELD_BACK_BATCH_SIZE, rng) for _ in range(_HELD_BACK_BATCHES)]
 
     def forward(self, shapes: list[Grids]) -> torch.Tensor:
         return torch.cat([self.losses(grids) for grids in shapes]).mean()
@@ -76,6 +83,13 @@ class DenoisingTask(Task):
         noisy = self.schedule.add_noise(clean, grids.noise, grids.timesteps)
         arguments = unet_arguments(noisy, self._embed(grids.captions), conditions, codec.factor, noisy.dtype)
         return clean, ~codec.known_latents(known_cells(steps, clean.device)), {**arguments, "timestep": grids.timesteps}
+
+    def _batch(self, source: Examples, size: int, rng: random.Random) -> Batch:
+        """Single frames and whole grids may share a batch, and each shape then takes a pass of the UNet."""
+        by_shape: dict[int, list[Example]] = {}
+        for example in (source.draw(rng) for _ in range(size)):
+            by_shape.setdefault(len(example.cells), []).append(example)
+        return {"shapes": [self._stack(examples, rng) for examples in by_shape.values()]}
 
     def _embed(self, captions: list[str]) -> Text:
         """A caption that comes several times is encoded once."""

@@ -20,9 +20,15 @@ _TEACHER_STEPS = 4  # For each step of the student.
 
 class DistillationTask(DenoisingTask):
     def __init__(
-        self, pipe: OneGridPipeline, examples: Examples, stage: Budget, teacher: UNet2DConditionModel, guidance: float
+        self,
+        pipe: OneGridPipeline,
+        examples: Examples,
+        stage: Budget,
+        teacher: UNet2DConditionModel,
+        guidance: float,
+        held_back: Examples | None = None,
     ) -> None:
-        super().__init__(pipe, examples, stage.model_copy(update={"caption_dropout": 0}))
+        super().__init__(pipe, examples, stage.model_copy(update={"caption_dropout": 0}), held_back)
         self.teach = teacher.requires_grad_(False).to(pipe.unet.device).__call__  # Not a child, so never saved.
         self.guidance = guidance
         self.leap = self.schedule.config.num_train_timesteps // TURBO_STEPS
