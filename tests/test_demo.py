@@ -131,7 +131,7 @@ def test_a_stock_checkpoint_moves_its_camera_slows_and_edits(serve, tmp_path):
     page.get_by_label("number input for Camera speed").fill("2")
     generate(page, 4)
     wait_for_video(page, 4, width=64)
-    assert cameras == ["zoom in 2"]
+    assert cameras == ["pan right 2, zoom in 2"]
     expect(page.get_by_text("Clip to continue")).to_have_count(0)
 
     page.get_by_role("tab", name="Slow motion").click()
@@ -176,6 +176,7 @@ def test_refusals_start_with_their_control(pipe, tmp_path):
     for start, count, form in [
         ("Seed:", 8, {"seed": "<b>"}),
         ("Frames:", 601, {}),
+        ("Camera:", 8, {"camera": ["pan left", "pan right"]}),
         ("Frames:", 2, {"loop": True}),
         ("Loop:", 8, {"loop": True, "last_image": long}),
         ("First frame:", 8, {"image": long, "video": long}),

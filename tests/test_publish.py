@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from conftest import RELEASE, ROOT, skip_outside_ci
@@ -24,6 +25,11 @@ AWKWARD = 'a "cat": <b>big</b> {{ 7*7 }} ``` [x](y)\n---\n# it\'s \\'
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     yield from serve_hub(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def stock_repo(hub, stock_folder):
+    hub.repos["owner/sd"] = Repo(True, {name: file.read_bytes() for name, file in list_files(stock_folder).items()})
 
 
 @pytest.fixture
@@ -53,7 +59,7 @@ assert [frame.size for frame in slow] == [(50, 34)] * 5
 """
 
 
-def test_publish_then_load_without_the_package(gridvid, hub, model, python, stock_folder, tmp_path):
+def test_publish_then_load_without_the_package(gridvid, hub, model, python, stock_repo, tmp_path):
     gridvid("publish", model, "owner/video", "--space")
     repo = hub.repos["owner/video"]
     assert repo.private and repo.commits == 1 and "unet/diffusion_pytorch_model.fp16.safetensors" in repo.files
@@ -68,11 +74,12 @@ def test_publish_then_load_without_the_package(gridvid, hub, model, python, stoc
     space = hub.repos["spaces/owner/video"]
     settings = ModelCard(space.files["README.md"].decode()).data
     assert (settings.models, settings.python_version, space.hardware) == (["owner/video"], "3.12", "zero-a10g")
-    assert space.private and compile(space.files["app.py"], "app.py", "exec")
+    assert space.private
+    (tmp_path / "app.py").write_bytes(space.files["app.py"].replace(b"import spaces\n", b""))
+    served = "import app; assert app.build_app(app.load_remote(model), ['a']).blocks"
 
-    hub.repos["owner/sd"] = Repo(True, {name: file.read_bytes() for name, file in list_files(stock_folder).items()})
     halved = "DiffusionPipeline.from_pretrained(model, trust_remote_code=True, variant='fp16')('a', 2)"
-    python(f"{snippet(card.text)}\n{halved}\n{HEADLINE}")
+    python(f"{snippet(card.text)}\n{halved}\n{served}\n{HEADLINE}")
     assert len(list(read_video(tmp_path / "video.mp4"))) == 28
     assert '"variant": "fp16"' in card.text and "variant" not in (model / "README.md").read_text()
     offline = "import diffusers_gridvid as g; print(type(g.GridText2VideoPipeline.from_pretrained('owner/video')))"
@@ -85,6 +92,24 @@ def test_each_stage_alone(gridvid, hub, model, python, tmp_path):
     assert not any(repo.private or "interpolation_unet/config.json" in repo.files for repo in hub.repos.values())
     python("\n".join(snippet(repo.files["README.md"].decode()) for repo in hub.repos.values()))
     assert (tmp_path / "key-grid.png").exists() and (tmp_path / "window.png").exists()
+
+
+def test_an_adapter_alone(gridvid, hub, model, python, stock_repo, train, tmp_path):
+    assert "has no adapter" in gridvid("publish", model, "owner/motion", "--adapter-only", fails=True)
+    train("--lora-rank", 2, "--only", "key")
+    replace(Facts.load(tmp_path / "out"), base_model="owner/sd").save(tmp_path / "out")
+    gridvid("publish", "out", "owner/motion", "--adapter-only", "--prompt", "a cat")
+    files = hub.repos["owner/motion"].files
+    assert [name for name in files if name.endswith((".safetensors", ".mp4"))] == [
+        "adapter.safetensors",
+        "samples/0.mp4",
+    ]
+    card = ModelCard(files["README.md"].decode())
+    assert card.data.base_model_relation == "adapter"
+    python(snippet(card.text))
+    assert [frame.size for frame in read_video(tmp_path / "video.mp4")] == [(32, 32)] * 28
+    assert "holds an adapter" in gridvid("publish", "out", "owner/motion", fails=True)
+    assert "whole checkpoint" in gridvid("publish", "out", "owner/sd", "--adapter-only", fails=True)
 
 
 def test_an_edited_card_is_kept_unless_asked(gridvid, hub, model):

@@ -13,7 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--public", action="store_true", help="repos are private unless this is given")
     parser.add_argument("--dry-run", action="store_true", help="write the repo to the folder -o, and upload nothing")
     parser.add_argument("-o", "--output", type=Path, metavar="DIR")
-    parser.add_argument("--stage", choices=["key", "interpolation"], help="publish one stage alone")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--stage", choices=["key", "interpolation"], help="publish one stage alone")
+    part.add_argument("--adapter-only", action="store_true", help="publish a LoRA run's adapter, and no other weights")
     parser.add_argument("--prompt", action="append", default=[], help="for a sample on the card; may be repeated")
     parser.add_argument("--license", help="the card's licence, such as apache-2.0 (default: the base's)")
     parser.add_argument("--overwrite-card", action="store_true", help="replace a card that someone edited")
@@ -34,8 +36,11 @@ def run(args: argparse.Namespace) -> None:
 
     if args.dry_run != (args.output is not None):
         raise ValueError("--dry-run and -o DIR go together.")
-    if args.stage and args.space is not None:
-        raise ValueError("The demo needs the whole checkpoint, so --space and --stage cannot be used together.")
+    kind = "adapter" if args.adapter_only else args.stage or "composite"
+    if kind != "composite" and args.space is not None:
+        raise ValueError(
+            "The demo needs the whole checkpoint, so --space goes with neither --stage nor --adapter-only."
+        )
     if args.editor and (args.space is None or Path(args.editor).exists()):
         raise ValueError("--editor goes with --space, and names a repo on the Hub.")
     folder = Path(locate(args.model))
@@ -53,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     from ..hub.publish import publish_model, publish_space
 
     options = {"prompts": args.prompt, "licence": args.license, "overwrite_card": args.overwrite_card}
-    prompts = publish_model(folder, model, kind=args.stage or "composite", device=args.device, **options)
+    prompts = publish_model(folder, model, kind=kind, device=args.device, **options)
     print(model.address)
     if space:
         publish_space(model.repo, space, prompts, args.overwrite_card, args.editor)

@@ -18,14 +18,14 @@ from .demo.panel import PANEL_CSS, Panel
 from .serving import MAX_SERVED_FRAMES
 
 LAUNCH = {"max_file_size": "100mb", "ssr_mode": False, "css": PANEL_CSS, "footer_links": []}
-_MOVES = ["pan right", "pan left", "tilt up", "tilt down", "zoom in", "zoom out", "still"]
+_MOVES = ["pan right", "pan left", "tilt up", "tilt down", "zoom in", "zoom out"]
 _CLIP_LIMITS = f"It keeps its size and its sound. Up to {MAX_SERVED_FRAMES} frames, 4K and 100 MB."
 
 
 def build_app(
     pipe: Any, prompts: list[str], editor: Any = None, on_gpu: Callable[[Any], Any] = lambda draw: draw
 ) -> gr.Blocks:
-    """`editor` is an InstructPix2Pix pipeline. `on_gpu` wraps the one function that runs networks."""
+    """`editor` is a pipeline that edits images. `on_gpu` wraps the one function that runs networks."""
     pipe.set_progress_bar_config(disable=True)
     worker = Worker(on_gpu(Studio(pipe, editor).draw))
     with gr.Blocks(title="Grid diffusion video", analytics_enabled=False, delete_cache=(3600, 3600)) as app:
@@ -52,7 +52,7 @@ def _generate_tab(pipe: Any, prompts: list[str], panel: Panel) -> None:
             gr.Examples([[example] for example in prompts[:3]], prompt)
             form = {"prompt": prompt}
             if _takes(pipe, "camera"):
-                form["camera"] = gr.Radio(_MOVES, value=_MOVES[0], label="Camera")
+                form["camera"] = gr.CheckboxGroup(_MOVES, value=_MOVES[:1], label="Camera")
                 form["speed"] = gr.Slider(0.25, 4, 1, step=0.25, label="Camera speed")
             form["count"] = gr.Slider(1, MAX_SERVED_FRAMES, 64, step=1, label="Frames", precision=0)
             with gr.Row():
@@ -70,8 +70,9 @@ def _upload_boxes(pipe: Any, prompt: gr.Textbox, examples: list[str]) -> dict[st
     """These are file boxes, since Gradio's picture box fails on a damaged file before we can say so."""
     if not (labels := {name: label for name, label in UPLOADS.items() if _takes(pipe, name)}):
         return {}
-    with gr.Accordion("Start from a picture or a clip", open=False):
-        gr.Markdown("Then write a prompt that says what it shows. Frames counts the new frames after a clip.")
+    with gr.Accordion("Start from a picture" + " or a clip" * ("video" in labels), open=False):
+        counting = " Frames counts the new frames after a clip." if "video" in labels else ""
+        gr.Markdown(f"Then write a prompt that says what it shows.{counting}")
         with gr.Row():
             boxes = {name: gr.File(label=label, height=150) for name, label in labels.items()}
     # An example's prompt would turn the visitor's picture into its own subject.

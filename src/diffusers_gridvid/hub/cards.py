@@ -63,6 +63,7 @@ def render_card(
         library_name="diffusers",
         license=facts.licence,
         base_model=facts.base_model,
+        base_model_relation="adapter" if kind == "adapter" and facts.base_model else None,
         tags=["grid-diffusion", "diffusers-gridvid"],
         widget=[{"text": sample.prompt, "output": {"url": sample.file}} for sample in samples] or None,
     )
@@ -77,7 +78,7 @@ def render_card(
         prompt=[*facts.prompts, "a short description of the video"][0],
         grid=grid,
         sampling=pipe.sampling(),
-        subjects=pipe.domain.subjects if pipe.domain else [],
+        subjects=pipe.domain.subjects if pipe.domain and kind != "adapter" else [],
     )
     return seal(body)
 

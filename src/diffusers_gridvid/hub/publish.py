@@ -1,5 +1,6 @@
 """Builds a model repo or a Space in a fresh folder, so that nothing else can go up with it."""
 
+import shutil
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -8,7 +9,8 @@ import torch
 from huggingface_hub import SpaceCardData
 
 from ..loading import load_pipeline
-from ..pipelines.bundle import join_modules
+from ..pipelines.adapter import ADAPTER_FILE
+from ..pipelines.bundle import join_modules, write_bundle
 from .cards import LOCAL_MODEL, as_text, is_untouched, render_card, seal
 from .facts import Facts
 from .remote import Destination
@@ -30,6 +32,7 @@ def publish_model(
     device: str | None = None,
 ) -> list[str]:
     """Returns the prompts of the card's samples."""
+    _check_kind(folder, destination, kind)
     facts, theirs = Facts.load(folder), destination.contents.theirs
     facts = replace(facts, prompts=prompts or facts.prompts, licence=licence or facts.licence)
     edited = None if overwrite_card else _edited_card(folder, destination, kind)
@@ -49,8 +52,12 @@ def publish_model(
         render_samples(pipe, samples, staged, kind)
         card = render_card(pipe, facts, destination.repo, kind, samples) if edited is None else edited
         (staged / "README.md").write_text(card, encoding="utf-8", newline="")
-        del pipe
-        _write_weights(folder, staged, kind)
+        if kind == "adapter":
+            shutil.copyfile(folder / ADAPTER_FILE, staged / ADAPTER_FILE)
+            write_bundle(staged, type(pipe).__name__, pipe.warp)
+        else:
+            del pipe
+            _write_weights(folder, staged, kind)
         if kind == "composite":
             _write_endpoint(staged)
         destination.receive(staged)
@@ -78,6 +85,16 @@ def publish_space(
         (staged / "app.py").write_text(join_modules([_HERE / "space.py"]) + launch, encoding="utf-8")
         _write_requirements(staged)  # A Space brings its own gradio and spaces.
         destination.receive(staged)
+
+
+def _check_kind(folder: Path, destination: Destination, kind: str) -> None:
+    if kind == "adapter" and not (folder / ADAPTER_FILE).exists():
+        raise FileNotFoundError(f"{folder} has no {ADAPTER_FILE}. Only a LoRA run (--lora-rank) leaves one.")
+    contents = destination.contents
+    if kind == "adapter" and "model_index.json" in contents.names:
+        raise ValueError(f"{destination.address} holds a whole checkpoint. Give the adapter a repo of its own.")
+    if kind != "adapter" and ADAPTER_FILE in contents.ours:
+        raise ValueError(f"{destination.address} holds an adapter. Pass --adapter-only, or choose another repo.")
 
 
 def _edited_card(folder: Path, destination: Destination, kind: str) -> str | None:

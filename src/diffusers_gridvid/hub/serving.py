@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from diffusers import DiffusionPipeline, StableDiffusionInstructPix2PixPipeline
+from diffusers import DiffusionPipeline
 
 MAX_SERVED_FRAMES = 600
 MAX_PROMPT_LENGTH = 1000
@@ -16,16 +16,6 @@ def load_remote(model: str) -> Any:
     precision = {"dtype": torch.float16, "variant": "fp16"} if cuda else {"dtype": torch.float32}
     pipe = DiffusionPipeline.from_pretrained(model, trust_remote_code=True, use_safetensors=True, **precision)
     return pipe.to("cuda" if cuda else "cpu")
-
-
-def load_served_editor(name: str, device: torch.device, dtype: torch.dtype) -> DiffusionPipeline:
-    """Once, so that no visitor waits for it."""
-    try:
-        editor = StableDiffusionInstructPix2PixPipeline.from_pretrained(name, dtype=dtype, use_safetensors=True)
-    except OSError as error:
-        raise FileNotFoundError(f"Cannot load the editor {name!r}. Give another folder or Hub id.") from error
-    editor.set_progress_bar_config(disable=True)
-    return editor.to(device)
 
 
 def check_request(prompt: Any, num_frames: Any, seed: Any) -> None:

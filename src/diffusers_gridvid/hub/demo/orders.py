@@ -56,7 +56,7 @@ def order_video(
     seed: str = "",
     *,
     loop: bool = False,
-    camera: str | None = None,
+    camera: list[str] | None = None,
     speed: float = 1,
     **uploads: str | None,
 ) -> Order:
@@ -73,7 +73,7 @@ def order_video(
 
     number, grid = _read_seed(seed), pipe.grid_config
     notes = [f"Seed {number}.", *_describe_prompt(pipe, prompt, None if files else number)]
-    arguments: dict[str, Any] = {"prompt": prompt, "loop": loop, "camera": camera and f"{camera} {speed:g}"}
+    arguments: dict[str, Any] = {"prompt": prompt, "loop": loop, "camera": _read_camera(camera, speed)}
     for name, file in files.items():
         frames = _read_clip(UPLOADS[name], file, grid.fps) if name == "video" else iter([_read_picture(name, file)])
         first = next(frames)
@@ -114,6 +114,14 @@ def _read_seed(text: str | None) -> int:
     if not text.isdecimal() or len(text) > len(str(MAX_SEED)) or int(text) > MAX_SEED:
         raise Refusal(f"Seed: type a whole number from 0 to {MAX_SEED}, or leave it empty for a random one.")
     return int(text)
+
+
+def _read_camera(moves: list[str] | None, speed: float) -> str | None:
+    if moves is None:
+        return None
+    if len({move.split()[0] for move in moves}) < len(moves):
+        raise Refusal("Camera: two of the moves are opposites. Tick at most one pan, one tilt and one zoom.")
+    return ", ".join(f"{move} {speed:g}" for move in moves) or "still"
 
 
 def _describe_prompt(pipe: Any, prompt: str, seed: int | None) -> list[str]:
