@@ -168,4 +168,4 @@ def test_the_starters_card_is_current_and_its_snippet_runs(starter, tmp_path, mo
     starter.save_pretrained(tmp_path)
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
-    assert (tmp_path / "video.webp").exists()
+    assert (tmp_path / "video.mp4").exists()
