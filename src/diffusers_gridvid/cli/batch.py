@@ -19,7 +19,7 @@ RECORD_FORMAT = 1
 _RECORD_KEY = "diffusers-gridvid"
 # Every other argument counts as a setting, so that a new one cannot be forgotten.
 _NOT_SETTINGS = {"command", "run", "until_exit", "prompts", "output", "overwrite", "device", "offload", "compile"}
-_MAY_NAME_FILES = {"model", "controlnet", "lora"}
+_MAY_NAME_FILES = {"model", "adapter", "controlnet", "lora"}
 
 
 class Video(NamedTuple):
@@ -140,6 +140,8 @@ def _settings(args: argparse.Namespace) -> dict[str, str]:
         return value
 
     given = {**vars(args), "model": locate(args.model)}
+    if args.adapter and Path(args.adapter).is_dir():  # Of a run's folder, only this file counts.
+        given["adapter"] = str(Path(args.adapter, "adapter.safetensors"))
     return {
         name: hashlib.sha256(repr(contents(name, value)).encode()).hexdigest()[:12]
         for name, value in given.items()

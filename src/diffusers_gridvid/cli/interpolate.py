@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     video = read_video(args.video)
     # A folder of images has no rate to change, so there --fps only says how fast the result plays.
     retimed_fps = args.fps if video.rate or factor == 1 else None
-    if args.in_betweens == "warp" and args.model == "starter" and not args.lora:
+    if args.in_betweens == "warp" and args.model == "starter" and not (args.lora or args.adapter):
         frames = _warp_alone(args, video, factor, retimed_fps)
     else:
         options = {"fps": retimed_fps, "prompt": args.prompt, "find_repeats": not args.keep_repeats}

@@ -63,13 +63,16 @@ def add_drawing_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         default="starter",
-        help="a checkpoint's folder or Hub id (default: the starter, which draws sprites). A stock Stable Diffusion "
-        "checkpoint gives camera motion and morphing only; real action needs `gridvid train`",
+        help="a checkpoint's folder or Hub id, or a snapshot (default: the starter, which draws sprites). A stock "
+        "Stable Diffusion checkpoint gives camera motion and morphing only; real action needs `gridvid train`",
     )
     parser.add_argument("--seed", type=SEED, help="default: a random one, which is printed")
     parser.add_argument("--fps", type=FPS, help="the rate at which the output plays")
     parser.add_argument(
         "--preset", choices=["default", "turbo", "paper"], default="default", help="if the checkpoint has it"
+    )
+    parser.add_argument(
+        "--adapter", help="a grid adapter's file, folder or Hub id, which makes a still-image --model draw video"
     )
     parser.add_argument("--warp", metavar="MODEL", help="your own warp network's folder or Hub id")
     parser.add_argument("--window-steps", type=number(int, 1, 1000), help="denoising steps a window")
@@ -114,7 +117,9 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
     if not args.device and "LOCAL_RANK" in os.environ and torch.accelerator.is_available():  # `accelerate launch`
         torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]) % torch.accelerator.device_count())
     dtype = getattr(torch, args.dtype) if args.dtype else None
-    pipe = load_pipeline(name, device=args.device, dtype=dtype, offload=args.offload)
+    pipe = load_pipeline(
+        name, device=args.device, dtype=dtype, offload=args.offload, adapter=getattr(args, "adapter", None)
+    )
     if getattr(args, "warp", None):
         pipe.load_warp(args.warp)
     for lora in getattr(args, "lora", ()):
