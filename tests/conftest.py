@@ -9,6 +9,7 @@ from accelerate.state import AcceleratorState
 from diffusers import AutoencoderKL
 from hypothesis import settings
 from miniatures import grid_pipeline, moving_square, stock_pipeline
+from mock_hub import serve_hub
 from PIL import Image, ImageDraw
 from training_runs import QUICK, SMALL
 
@@ -127,6 +128,11 @@ def train(gridvid, clip_folder, stock_folder):
 
     yield run
     AcceleratorState._reset_state(True)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    yield from serve_hub(monkeypatch, tmp_path)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What only a GPU can show. Run these alone with `pytest -m gpu`."""
+"""What only a GPU can show. Run these with `pytest -m "gpu or real_weights"`."""
 
 import numpy as np
 import pytest

@@ -10,7 +10,7 @@ import pytest
 from conftest import RELEASE, ROOT, skip_outside_ci
 from huggingface_hub import ModelCard
 from miniatures import grid_pipeline
-from mock_hub import TOKEN, Repo, serve_hub
+from mock_hub import TOKEN, Repo
 from starlette.testclient import TestClient
 
 from diffusers_gridvid import read_video
@@ -20,11 +20,6 @@ from diffusers_gridvid.hub.record import RECORD, list_files
 from diffusers_gridvid.hub.server import create_app
 
 AWKWARD = 'a "cat": <b>big</b> {{ 7*7 }} ``` [x](y)\n---\n# it\'s \\'
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    yield from serve_hub(monkeypatch, tmp_path)
 
 
 @pytest.fixture
