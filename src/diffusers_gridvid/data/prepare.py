@@ -33,7 +33,7 @@ class Prepared:
     trained_clips: int = 0
     """Those that are neither held back whole nor too short."""
     digest: str = ""
-    """Changes with any clip or caption."""
+    """Changes with any clip or caption, and with what is held back."""
 
     def require(self, spans: Mapping[str, Span], fps: float) -> None:
         for name, span in spans.items():
@@ -126,6 +126,7 @@ def prepare(
         raise ValueError(f"There is no usable clip: {prepared.rejected} were rejected, each for the reason above.")
     if keep and prepared.clips < HOLD_BACK_EVERY:
         prepared.training.give_endings(prepared.held_back, keep)
+        digest.update(f"held back {prepared.held_back.count(Span(1, 1))}".encode())
     prepared.digest = digest.hexdigest()
     return prepared
 

@@ -21,9 +21,9 @@ def trained_changes(state: Path, start: Tensors) -> Tensors:
     return weights | changes
 
 
-def write_adapter(run: "Run", file: Path, grid: GridConfig, unets: dict[str, Tensors], base_model: str | None) -> None:
+def write_adapter(run: "Run", file: Path, grid: GridConfig, unets: dict[str, Tensors], hub_id: str | None) -> None:
     # What can be drawn is up to the checkpoint that it goes on, so it declares no domain.
-    replace(_settings(run, replace(grid, domain=None)), base=base_model).save(file, unets)
+    replace(_settings(run, replace(grid, domain=None)), base=hub_id).save(file, unets)
 
 
 def write_snapshot(run: "Run", name: str, step: int) -> None:

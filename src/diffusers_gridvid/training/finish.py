@@ -39,7 +39,9 @@ def finish(run: Run) -> None:
 
         base_model, licence = inherit_from_base(run.config.base)
         if run.makes_adapter:
-            write_adapter(run, staged / ADAPTER_FILE, grid, changes, base_model)
+            # For a local base, `base_model` is only what that was made from.
+            hub_id = base_model if base_model == run.config.base else None
+            write_adapter(run, staged / ADAPTER_FILE, grid, changes, hub_id)
         facts = Facts(
             data=describe({name: state.history for name, state in states.items()}),
             steps={name: states[name].step if name in states else 0 for name in names},
@@ -72,11 +74,8 @@ def _save_networks(run: Run, names: list[str], folder: Path) -> tuple[VideoPipel
         if component is not None and name != "unet":
             component.save_pretrained(folder / name)
     dtype = best_dtype(device) if run.accelerator.mixed_precision != "no" else torch.float32
-    unets = {
-        part: UNet2DConditionModel.from_pretrained(folder / part, dtype=dtype)
-        for part in map(COMPONENTS.get, names)
-        if part
-    }
+    parts = [COMPONENTS[name] for name in names]
+    unets = {part: UNet2DConditionModel.from_pretrained(folder / part, dtype=dtype) for part in parts}
     pipe = run.assemble(run.grid, **unets).to(device)
     pipe.set_progress_bar_config(disable=True)
     return pipe, changes
