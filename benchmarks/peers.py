@@ -1,12 +1,16 @@
 """Us beside diffusers' own video pipelines, at published size with random weights and 256x256 frames.
 
-python benchmarks/peers.py [CASE ...] [--whole]
+python benchmarks/peers.py [CASE ...] [--whole | --flops]
+
+With no case, it runs the three headline rows and their two peers. Our settings are whatever `gridvid train --base SD`
+starts from.
 
 Every case is a real run of its pipeline, in a process of its own, with the same dtype, decoder and memory format.
-Unless --whole is given (the default on a GPU), each network really runs just once for each shape of input. Later
-calls get that result back and are charged that time, so the figures are timed steps, multiplied.
+Unless --whole is given (the default on a GPU), each UNet and VAE is timed just once for each shape of input. Later
+calls get that result back and are charged that time, so the figures are timed steps, multiplied. The warp network
+always runs. With --flops nothing is timed, and only the warp network and the text encoder run.
 
-Working memory is the most that torch had allocated, above the weights. Several cases also plot it, to memory.png.
+Working memory is the most that torch had allocated, above the weights. The long cases also plot it, to memory.png.
 """
 
 import argparse
@@ -15,7 +19,10 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import asdict
 from itertools import accumulate
+from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from common import SD15_UNET, clock, meter, random_model, random_unet, report, seeded, shared_parts, text_encoder
@@ -24,7 +31,6 @@ from diffusers import (
     AutoencoderTiny,
     DDIMScheduler,
     MotionAdapter,
-    StableDiffusionPipeline,
     TextToVideoSDPipeline,
     TextToVideoZeroPipeline,
     UNet3DConditionModel,
@@ -32,11 +38,15 @@ from diffusers import (
 )
 from PIL import Image, ImageDraw
 from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
-from diffusers_gridvid import STARTER, GridText2VideoPipeline
+from diffusers_gridvid import GridText2VideoPipeline, WarpModel
 from diffusers_gridvid.attention import tile_attention
 from diffusers_gridvid.devices import best_device, best_dtype
+from diffusers_gridvid.engine.settings import TURBO_STEPS
+from diffusers_gridvid.engine.upsampling import folded_upsampling
+from diffusers_gridvid.training import setup
 from diffusers_gridvid.training.networks import window_scheduler
 
 DEVICE = best_device()
@@ -56,19 +66,17 @@ def parts(tiny=False):
 
 
 def ours(frames=28, recipe="fast", tiny=False, **options):
-    """With the starter's step counts, the only ones whose quality has been measured."""
-    starter = GridText2VideoPipeline.load_config(STARTER)["grid_config"]
-    config = {"presets": starter["presets"], "held_cells": starter["held_cells"]}
-    config = {"fast": config, "paper": {"recipe": "paper", "width": 254, "height": 254}, "stock": None}[recipe]
-    shared = parts(tiny)
-    if config:
-        shared |= {
-            "interpolation_unet": random_unet(DTYPE, wide=True),
-            "interpolation_scheduler": window_scheduler(shared["scheduler"]),
-        }
-    if recipe == "paper":
-        shared["interpolation_unet"].class_embedding = None
-    pipe = GridText2VideoPipeline(**shared, unet=random_unet(DTYPE), grid_config=config)
+    shared = {**parts(tiny), "unet": random_unet(DTYPE)}
+    pipe = GridText2VideoPipeline(**shared)
+    if recipe != "stock":
+        with patch.object(setup, "load_pipeline", return_value=pipe):  # This base is on no disk.
+            grid = setup.make_setup(setup.Dataset.from_path(Path()), [{"base": "SD", "recipe": recipe}]).grid
+        if options.get("in_betweens") != "warp":
+            shared["interpolation_unet"] = random_unet(DTYPE, wide=True)
+            shared["interpolation_scheduler"] = window_scheduler(shared["scheduler"])
+        if recipe == "paper":
+            shared["interpolation_unet"].class_embedding = None
+        pipe = GridText2VideoPipeline(**shared, grid_config=asdict(grid))
     return pipe, frames, lambda: pipe.stream("a fox", frames, generator=seeded(), **options)
 
 
@@ -97,25 +105,27 @@ def text2video_zero():
     return pipe, 8, lambda: pipe("a fox").images
 
 
-def one_image():
-    pipe = StableDiffusionPipeline(**parts(), unet=random_unet(DTYPE), **UNCHECKED)
-    return pipe, 1, lambda: pipe("a fox", num_inference_steps=25).images
-
-
 CASES = {
     "default": ours,
-    "default-128": lambda: ours(128),
-    "8-steps": lambda: ours(num_inference_steps=16, interpolation_steps=8),
-    "paper": lambda: ours(recipe="paper"),
-    "turbo": lambda: ours(preset="turbo", tiny=True),
+    "key-and-warp": lambda: ours(in_betweens="warp"),
+    "four-steps": lambda: ours(in_betweens="warp", tiny=True, num_inference_steps=TURBO_STEPS, guidance_scale=1),
     "animatediff": animatediff,
+    "lightning": lambda: animatediff(steps=4, guidance=1, tiny=True),
+    "stock-512": lambda: ours(recipe="stock"),
+    "text2video-zero-512": text2video_zero,
+    "paper": lambda: ours(recipe="paper"),
+    "default-128": lambda: ours(128),
     "freenoise-128": lambda: animatediff(128),
     "modelscope": modelscope,
     "modelscope-64": lambda: modelscope(64),
-    "lightning": lambda: animatediff(steps=4, guidance=1, tiny=True),
-    "sd-image-512": one_image,
-    "stock-512": lambda: ours(recipe="stock"),
-    "text2video-zero-512": text2video_zero,
+}
+HEADLINE = list(CASES)[:5]
+PEERS = {
+    "default": "animatediff",
+    "key-and-warp": "animatediff",
+    "four-steps": "lightning",
+    "stock-512": "text2video-zero-512",
+    "default-128": "freenoise-128",
 }
 CURVES = {
     "Ours": ("royalblue", ["default", "default-128"]),
@@ -124,37 +134,63 @@ CURVES = {
 }
 
 
-class Ledger:
-    """Stands in front of each network's `forward`."""
+def count_flops(function, *args, **keywords):
+    with FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION) as counter:
+        output = function(*args, **keywords)
+    return output, counter.get_total_flops()
 
-    def __init__(self, pipe, whole):
-        self.whole, self.totals, self.known = whole, Counter(), {}
+
+class Ledger:
+    """Stands in front of each network."""
+
+    def __init__(self, pipe, mode):
+        self.mode, self.totals, self.known = mode, Counter(), {}
         networks = {name: part for name, part in pipe.components.items() if name.endswith("unet") and part}
         for unet in networks.values():
             tile_attention(unet)
         for name, network in {**networks, "encoder": pipe.vae.encoder, "decoder": pipe.vae.decoder}.items():
             network.forward = self._metered(name, network.forward)
+        for name in ("match", "refine"):
+            setattr(WarpModel, name, self._counted(name, getattr(WarpModel, name)))
 
     def _metered(self, name, forward):
         def call(*args, **keywords):
             key = name, (args[0] if args else keywords["sample"]).shape
             began, first = clock(), key not in self.known
             if first:
-                with (
-                    FakeTensorMode(allow_non_fake_inputs=True),
-                    FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION) as counter,
-                ):
-                    forward(*args, **keywords)
-                for _ in range(2):  # Time it warm, unless it is so long that warming up cannot matter.
-                    start = clock()
-                    self.known[key] = forward(*args, **keywords), counter.get_total_flops(), clock() - start
-                    if clock() - start > 60:
-                        break
+                self.known[key] = self._measure(forward, args, keywords)
             output, flops, seconds = self.known[key]
-            if self.whole and not first:
+            if self.mode == "whole" and not first:
                 output, seconds = forward(*args, **keywords), clock() - began
+            elif name == "decoder":  # The warp network does no work between two frames that are the same.
+                output = output + 0.1 * torch.randn_like(output)
             self.totals.update(spent=clock() - began, charged=seconds, flops=flops)
+            self.totals["unet_calls"] += key[1][0] * name.endswith("unet")
             return output
+
+        return call
+
+    def _measure(self, forward, args, keywords):
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            fake, flops = count_flops(forward, *args, **keywords)
+        if self.mode == "flops":
+            zeros = tree_map_only(torch.Tensor, lambda x: torch.zeros(x.shape, dtype=DTYPE, device=DEVICE), fake)
+            return zeros, flops, 0
+        for _ in range(2):  # Time it warm, unless it is so long that warming up cannot matter.
+            start = clock()
+            output, seconds = forward(*args, **keywords), clock() - start
+            if seconds > 60:
+                break
+        return output, flops, seconds
+
+    def _counted(self, name, method):
+        def call(*args):
+            if name not in self.known:  # All frames have one size.
+                began = clock()
+                _, self.known[name] = count_flops(method, *args)
+                self.totals.update(spent=clock() - began)
+            self.totals.update(flops=self.known[name], warp_flops=self.known[name])
+            return method(*args)
 
         return call
 
@@ -186,40 +222,51 @@ def plot(results):
     picture.save("memory.png")
 
 
-def measure(name, whole):
+def measure(name, mode):
     pipe, count, run = CASES[name]()
     pipe.to(DEVICE).set_progress_bar_config(disable=True)
-    ledger, first = Ledger(pipe, whole), None
-    on_cpu = DEVICE.type == "cpu"
-    with torch.profiler.profile(profile_memory=True) if on_cpu else nullcontext() as trace, meter() as reading:
+    ledger, first = Ledger(pipe, mode), None
+    totals, traced = ledger.totals, DEVICE.type == "cpu" and mode != "flops"
+    tracer = torch.profiler.profile(profile_memory=True) if traced else nullcontext()
+    with tracer as trace, folded_upsampling(pipe.vae), meter() as reading:
         began = clock()
         for _ in run():
-            first = first or clock() - began - ledger.totals["spent"] + ledger.totals["charged"]
-    outside = reading.seconds - ledger.totals["spent"]
-    total = outside + ledger.totals["charged"]
-    report(
-        name,
-        frames=count,
-        seconds_a_frame=total / count,
-        first_frame_seconds=first,
-        tflop_a_frame=ledger.totals["flops"] / count / 1e12,
-        working_mib=most_allocated(trace) if on_cpu else reading.peak - reading.start,
-        peak_mib=reading.peak,
-        outside_share=outside / total,
-    )
+            first = first or clock() - began - totals["spent"] + totals["charged"]
+    outside = reading.seconds - totals["spent"]
+    seconds = outside + totals["charged"]
+    figures = {"tflop_a_frame": totals["flops"] / count / 1e12, "warp_share": totals["warp_flops"] / totals["flops"]}
+    if mode != "flops":
+        figures |= {
+            "seconds_a_frame": seconds / count,
+            "first_frame_seconds": first,
+            "working_mib": most_allocated(trace) if traced else reading.peak - reading.start,
+            "warp_and_outside_share": outside / seconds,
+        }
+    report(name, frames=count, unet_calls=totals["unet_calls"], **figures)
+
+
+def compare(cases, mode):
+    results = {}
+    for case in cases:
+        line = subprocess.check_output([sys.executable, __file__, case, f"--{mode}"], text=True)
+        print(line, end="", flush=True)
+        results[case] = json.loads(line)
+    for case, peer in PEERS.items():
+        if case in results and peer in results:
+            units = [unit for unit in ("tflop_a_frame", "seconds_a_frame") if unit in results[case]]
+            report(f"{peer} over {case}", **{unit: results[peer][unit] / results[case][unit] for unit in units})
+    if "default-128" in results and mode != "flops":
+        plot(results)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--whole", action="store_true", default=DEVICE.type != "cpu")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=HEADLINE, help=", ".join(CASES))
+    for mode in ("once", "whole", "flops"):
+        parser.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode)
+    parser.set_defaults(mode="once" if DEVICE.type == "cpu" else "whole")
     args = parser.parse_args()
     if len(args.cases) == 1:
-        measure(args.cases[0], args.whole)
+        measure(args.cases[0], args.mode)
     else:
-        results = {}
-        for case in args.cases:
-            line = subprocess.check_output([sys.executable, __file__, case, *["--whole"] * args.whole], text=True)
-            print(line, end="", flush=True)
-            results[case] = json.loads(line)
-        plot(results)
+        compare(args.cases, args.mode)

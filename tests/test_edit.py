@@ -182,7 +182,8 @@ def test_a_mark_painted_by_hand_stays_on_what_moves(gridvid):
     assert "Give one of" in gridvid("edit", "clip", fails=True)
 
 
-def test_editing_by_hand_and_slow_motion_import_no_pipeline(python):
-    code = "import sys, diffusers_gridvid.drawers.by_hand, diffusers_gridvid.drawers.slow_motion; print(*sys.modules)"
-    heavy = {"transformers.modeling_utils", "diffusers.pipelines.pipeline_utils"}
-    assert not heavy & set(python(code, package=True).split())
+def test_a_command_that_only_warps_imports_no_pipeline_and_no_text_model(python, tmp_path):
+    write_video(pan([0, 1]), tmp_path / "clip")
+    code = "import sys, diffusers_gridvid.cli as cli; assert not cli.main(); print(*sys.modules)"
+    imported = python(code, "edit", "clip", "--write-grids", "grids", package=True).split()
+    assert not {"transformers.modeling_utils", "diffusers.pipelines.pipeline_utils"} & set(imported)

@@ -39,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
     _stop_gently()
+    if argv is None:  # The process is ours, so no caller will want peft afterwards.
+        _skip_unused_peft(args)
     try:
         with ExitStack() as args.until_exit:  # Holds the names that the command claims.
             args.run(args)
@@ -57,6 +59,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail(" ".join(str(error).split()))
     return 0
+
+
+def _skip_unused_peft(args: argparse.Namespace) -> None:
+    """diffusers imports peft if it can, and peft much of transformers: seconds, which only a LoRA has any use for."""
+    if getattr(args, "lora", None) == [] and not getattr(args, "adapter", None):
+        sys.modules.setdefault("peft", None)  # type: ignore[arg-type]
 
 
 def _stop_gently() -> None:

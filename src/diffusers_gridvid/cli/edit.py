@@ -108,6 +108,7 @@ def _follow_source(args: argparse.Namespace, frames: "Iterable[Image.Image]") ->
 
     if args.from_grids:
         return tqdm(finish_from_grids(frames, args.from_grids, warp), unit=" frames")
+    shared.import_libraries("..drawers.editors")
     pipe = load_editor(args.editor, warp.device, warp.dtype, args.offload)
     seed = draw_seed(shared.drawing_options(args)["generator"])
     editor = prepare_editor(pipe, args.instruction, _editor_settings(args), seed, args.editor_size)

@@ -87,16 +87,15 @@ def add_drawing_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @cache
-def import_libraries(module: str = "..loading") -> None:
-    """Import `module` with torch, diffusers and transformers, leaving one progress bar: the video's."""
+def import_libraries(module: str = "..loading", libraries: tuple[str, ...] = ("diffusers", "transformers")) -> None:
+    """Import `module` with torch and `libraries`, leaving one progress bar: the video's."""
     gc.disable()  # They make millions of objects that never die. Scanning those is a third of a short command's time.
-    import diffusers
-    import transformers
-
-    for library, chatter in ((diffusers, "models.modeling_utils"), (transformers, "utils.import_utils")):
-        library.utils.logging.disable_progress_bar()
-        # They warn of every cast, and of the torchvision that we never use.
-        library.utils.logging.get_logger(f"{library.__name__}.{chatter}").setLevel("ERROR")
+    # They warn of every cast, and of the torchvision that we never use.
+    chatter = {"diffusers": "models.modeling_utils", "transformers": "utils.import_utils"}
+    for library in libraries:
+        logging = import_module(library).utils.logging
+        logging.disable_progress_bar()
+        logging.get_logger(f"{library}.{chatter[library]}").setLevel("ERROR")
     import_module(module, __package__)
     gc.freeze()
     gc.enable()
@@ -134,7 +133,7 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
 
 def load_warp(args: argparse.Namespace) -> "WarpModel":
     """The warp network alone, on the device and in the dtype that the arguments ask for."""
-    import_libraries("..pipelines.bundle")
+    import_libraries("..pipelines.bundle", ("diffusers",))
 
     import torch
 

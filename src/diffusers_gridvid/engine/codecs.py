@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from ..grid.layout import Layout, prefill, whiten
+from .upsampling import folded_upsampling
 
 if TYPE_CHECKING:  # It brings transformers' models with it, which commands that only warp should not wait for.
     from diffusers import AutoencoderKL
@@ -53,7 +54,8 @@ class Codec:
 
     def decode(self, latents: torch.Tensor) -> torch.Tensor:
         latents = (latents / self._scale).to(self.device, self._dtype, memory_format=torch.channels_last)
-        return check_finite(self.vae.decode(latents).sample.float(), "VAE").clamp(-1, 1)
+        with folded_upsampling(self.vae):
+            return check_finite(self.vae.decode(latents).sample.float(), "VAE").clamp(-1, 1)
 
     def to_cell(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.encode(pixels)
