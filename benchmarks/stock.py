@@ -92,10 +92,8 @@ report(
     "stock",
     frames_judged=len(same_subject),
     same_subject=fmean(same_subject),
-    measured_over_asked_motion=fmean(motion),
-    worst_motion_error=max(abs(ratio - 1) for ratio in motion),
+    measured_over_asked_motion={move: round(fmean(motion[3 * n : 3 * n + 3]), 2) for n, move in enumerate(MOVES)},
     flicker=fmean(flicker),
-    flicker_by_move={move: round(fmean(flicker[3 * n : 3 * n + 3]), 2) for n, move in enumerate(MOVES)},
     text2video_zero_flicker=fmean(their_flicker),
 )
 

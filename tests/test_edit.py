@@ -13,6 +13,7 @@ from test_video import count_calls
 from diffusers_gridvid import read_video, write_video
 from diffusers_gridvid.drawers.edit import edit_frames, plan_edit
 from diffusers_gridvid.drawers.editors import Editor
+from diffusers_gridvid.engine.frames import stack_frames, to_images, to_signal
 from diffusers_gridvid.evaluation.pixels import flicker, psnr
 from diffusers_gridvid.evaluation.scoring import as_video
 from diffusers_gridvid.pipelines.bundle import default_warp
@@ -76,6 +77,20 @@ def test_an_editor_that_varies_does_not_flicker(warp):
 
     ours, alone = list(edit_frames(clip, Editor(vary), warp)), list(map(vary, clip))
     assert 0 < flicker(as_video(ours)) < flicker(as_video(alone)) / 3
+
+
+def test_detail_that_a_real_vae_garbles_comes_back_but_what_is_painted_stays(warp, shared, sd_vae):
+    codec = grid_pipeline(parts={"vae": sd_vae}).make_codec()
+    clip = [next(read_video(shared / "clips/dog_play.mp4")).crop((40, 60, 104, 124))]
+
+    def redraw(grid):
+        (image,) = to_images(codec.decode(codec.encode(to_signal(stack_frames([grid])))))
+        ImageDraw.Draw(image).circle((50, 50), 6, "magenta")
+        return image
+
+    (plain,), (restored,) = (edit_frames(clip, Editor(redraw, 128, redraws), warp) for redraws in (False, True))
+    before, after = (score([frame.crop((0, 0, 64, 32))], [clip[0].crop((0, 0, 64, 32))]) for frame in (plain, restored))
+    assert after > before + 3 and restored.getpixel((50, 50)) == pytest.approx((255, 0, 255), abs=20)
 
 
 def test_key_frames_come_sooner_where_new_ground_shows(warp):

@@ -60,7 +60,7 @@ def test_camera_paths(text, pose):
     assert (early.x + late.x / early.zoom, early.zoom * late.zoom) == pytest.approx(pose[::2], abs=1e-5)
 
 
-@pytest.mark.parametrize(("camera", "most"), [("pan right", 400), ("zoom in", 280), ("still", 100)])
+@pytest.mark.parametrize(("camera", "most"), [("pan right", 400), ("zoom in", 250), ("still", 100)])
 def test_unet_calls_for_28_frames_at_50_guided_steps(camera, most):
     pipe, batches = grid_pipeline("stock", presets={}, width=16, height=16), []
     pipe.unet.conv_in.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))

@@ -56,7 +56,8 @@ class KeyEdit(NamedTuple):
 
     @classmethod
     def learn(cls, source: torch.Tensor, edited: torch.Tensor, redrawn: bool) -> "KeyEdit":
-        table = _fit_grade(source, edited)
+        # Garbled detail would pass for a loss of contrast, so the grade does not look at it.
+        table = _fit_grade(*(local_mean(picture, 2 * redrawn) for picture in (source, edited)))
         graded = _grade(source, table)
         if redrawn:
             edited = _restore_detail(graded, edited)
@@ -85,13 +86,16 @@ def local_mean(picture: torch.Tensor, radius: int) -> torch.Tensor:
 
 
 def _restore_detail(graded: torch.Tensor, edited: torch.Tensor) -> torch.Tensor:
-    """The source's own detail, wherever the change is no more than a VAE makes of that detail."""
+    """The source's own detail, wherever the editor has only rearranged it, as a VAE does."""
+
+    def energy(picture: torch.Tensor) -> torch.Tensor:
+        return local_mean(picture.square().mean(1, keepdim=True), 4) + 3e-4
+
     change = edited - graded
-    changed, detail = (
-        local_mean(x.square().mean(1, keepdim=True), 4) for x in (change, graded - local_mean(graded, 2))
-    )
-    meant = local_mean((changed / (detail + 1e-3) - 1).clamp(0, 1), 2)
-    return graded + local_mean(change, 4).lerp(change, meant)
+    detail, new_detail = (energy(picture - local_mean(picture, 2)) for picture in (graded, edited))
+    # Detail of the same strength in other places differs by twice its energy. More was painted, or else smoothed away.
+    meant = (torch.maximum(energy(change) / detail, detail / new_detail) - 3).clamp(0, 1)
+    return graded + local_mean(change, 4).lerp(change, local_mean(meant, 2))
 
 
 def _grade(picture: torch.Tensor, table: torch.Tensor) -> torch.Tensor:

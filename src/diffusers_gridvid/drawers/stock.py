@@ -25,7 +25,7 @@ from .warp import WarpDrawer
 
 # Text2Video-Zero's t1 = 941 and t0 = 881, as shares of its 50 steps.
 _FORK_SHARE, _MOVE_SHARE = 2 / 50, 5 / 50
-_ZOOM_HOLD = 0.4  # The share of a zoom's steps that hold the enlarged picture. The others draw its new detail.
+_ZOOM_HOLD = 0.5  # The share of a zoom's steps that hold the enlarged picture. The others draw its new detail.
 # How much noise in-betweens get. More only adds flicker, except in a morph, where a blend is no picture yet.
 _TOUCH_UP, _MORPH_TOUCH_UP = 0.06, 0.4
 
@@ -137,7 +137,7 @@ class StockDrawer:
             drawn, restored = codec.decode(torch.where(held, guide, latents)), view
         else:  # Only the broad colours, which would otherwise drift a little with every key frame.
             drawn = codec.decode(latents)
-            restored = drawn + resize_to(resize_to(view - drawn, (4, 4), antialias=True), view.shape[2:])
+            restored = drawn + resize_to(resize_to(view - drawn, (8, 8), antialias=True), view.shape[2:])
         inside = (2 * local_mean(seen.float(), codec.factor) - 1).relu()
         return Frame(codec, pixels=drawn.lerp(restored, inside).clamp(-1, 1))
 
