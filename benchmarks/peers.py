@@ -25,6 +25,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from accelerate import Accelerator
 from common import SD15_UNET, clock, meter, random_model, random_unet, report, seeded, shared_parts, text_encoder
 from diffusers import (
     AnimateDiffPipeline,
@@ -44,10 +45,10 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from diffusers_gridvid import GridText2VideoPipeline, WarpModel
 from diffusers_gridvid.attention import tile_attention
 from diffusers_gridvid.devices import best_device, best_dtype
-from diffusers_gridvid.engine.settings import TURBO_STEPS
 from diffusers_gridvid.engine.upsampling import folded_upsampling
 from diffusers_gridvid.training import setup
 from diffusers_gridvid.training.networks import window_scheduler
+from diffusers_gridvid.training.run import Run
 
 DEVICE = best_device()
 DTYPE = best_dtype(DEVICE)
@@ -65,13 +66,15 @@ def parts(tiny=False):
     return shared
 
 
-def ours(frames=28, recipe="fast", tiny=False, **options):
+def ours(frames=28, recipe="fast", networks=("key", "interpolation"), tiny=False, **options):
+    """With the geometry and presets that a run on this base stores, once it has trained `networks`."""
     shared = {**parts(tiny), "unet": random_unet(DTYPE)}
     pipe = GridText2VideoPipeline(**shared)
     if recipe != "stock":
-        with patch.object(setup, "load_pipeline", return_value=pipe):  # This base is on no disk.
-            grid = setup.make_setup(setup.Dataset.from_path(Path()), [{"base": "SD", "recipe": recipe}]).grid
-        if options.get("in_betweens") != "warp":
+        with patch.object(setup, "load_base", return_value=pipe):  # This base is on no disk.
+            settled = setup.make_setup(setup.Dataset("none", lambda *_: ()), [{"base": "SD", "recipe": recipe}])
+        grid = Run(settled, Path(), Accelerator()).grid_for(networks)
+        if "interpolation" in networks:
             shared["interpolation_unet"] = random_unet(DTYPE, wide=True)
             shared["interpolation_scheduler"] = window_scheduler(shared["scheduler"])
         if recipe == "paper":
@@ -107,8 +110,8 @@ def text2video_zero():
 
 CASES = {
     "default": ours,
-    "key-and-warp": lambda: ours(in_betweens="warp"),
-    "four-steps": lambda: ours(in_betweens="warp", tiny=True, num_inference_steps=TURBO_STEPS, guidance_scale=1),
+    "key-and-warp": lambda: ours(networks=["key"]),
+    "four-steps": lambda: ours(networks=["key", "turbo"], tiny=True, preset="turbo"),
     "animatediff": animatediff,
     "lightning": lambda: animatediff(steps=4, guidance=1, tiny=True),
     "stock-512": lambda: ours(recipe="stock"),

@@ -77,8 +77,8 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ValueError("Editing by hand takes no --editor and no --in-betweens.")
     if args.from_grids and (args.key_every or args.editor_size):
         raise ValueError("The grids have their key frames and size already. Give these options with --write-grids.")
-    if args.in_betweens == "warp" and args.lora:
-        raise ValueError("--lora is for --model's UNets, which only --in-betweens diffusion and mixed use.")
+    if args.in_betweens == "warp" and (args.lora or getattr(args, "adapter", None)):
+        raise ValueError("--lora and --adapter change --model, which only --in-betweens diffusion and mixed use.")
 
 
 def _write_grids(args: argparse.Namespace, video: "VideoFrames") -> None:
