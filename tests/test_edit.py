@@ -98,7 +98,7 @@ def test_key_frames_come_sooner_where_new_ground_shows(warp):
         return [len(gap) for shot in plan_edit(clip, Editor(None), warp, key_every)[1] for gap in shot]
 
     fast = pan(range(0, 33, 3))
-    assert gaps(pan([0] * 11)) == [1, 9, 1] and max(gaps(fast)) <= 4 and gaps(fast, 7) == [1, 7, 3]
+    assert gaps(pan([0] * 11)) == [1, 9, 1] and gaps(fast) == [1, 3, 3, 3, 1] and gaps(fast, 7) == [1, 7, 3]
     assert gaps(moving_square(6) + moving_square(6, colour="orange"), 4) == [1, 4, 1] * 2
 
 

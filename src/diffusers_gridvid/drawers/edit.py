@@ -19,6 +19,7 @@ from .carry import KeyEdit, Track, carry_edits, find_track
 from .editors import Editor
 
 MAX_KEY_GAP = 48  # The frames of three gaps are in memory at once.
+_SHORTEST_GAP = 3  # Nothing can follow water or fire, and with a key frame each frame an editor would flicker.
 _MOST_LOST = 0.1  # The share of a frame that the key frame before may fail to explain.
 
 
@@ -79,7 +80,7 @@ def _find_gaps(shot: Iterator[Moment], warp: WarpModel, key_every: int | None) -
     for moment in shot:
         gap.append(moment)
         is_key = len(gap) == (key_every or KEY_STRIDE)
-        if not is_key and not key_every:
+        if not is_key and not key_every and len(gap) >= _SHORTEST_GAP:
             back = find_track(warp, _pixels(moment.cell, warp), _pixels(key.cell, warp))
             gap[-1], is_key = moment._replace(back=back), back.lost > _MOST_LOST
         if is_key:
