@@ -68,7 +68,7 @@ def train_editor():
     unet.conv_in.weight.data = unet.conv_in.weight.data[:, :8].clone()
     unet.time_embedding.linear_2.bias.data += unet.class_embedding.weight.data[1]
     unet.class_embedding = None
-    unet.register_to_config(in_channels=8, num_class_embeds=None)
+    unet.register_to_config(in_channels=8, num_class_embeds=None, sample_size=pipe.make_codec().grid_shape[1])
     accelerator = Accelerator(mixed_precision=MIXED_PRECISION)
     config, state = build_config(["fast", "small"], {"base": "starter", "ema_decay": 0}), FOLDER / "editor.safetensors"
     Trainer(EditorTask(pipe), Budget(steps=500, batch_size=6, learning_rate=2e-3), config, accelerator, state).run()

@@ -93,6 +93,20 @@ def test_detail_that_a_real_vae_garbles_comes_back_but_what_is_painted_stays(war
     assert after > before + 3 and restored.getpixel((50, 50)) == pytest.approx((255, 0, 255), abs=20)
 
 
+def test_what_is_painted_on_a_blank_sky_stays_while_something_passes(warp):
+    clip = [Image.new("RGB", (96, 64), "skyblue") for _ in range(7)]
+    for number, frame in enumerate(clip):
+        frame.paste(pan([0], (30, 30))[0], (20 + 3 * number, 30))
+
+    def add_moons(grid):
+        for centre in ((50, 14), (96 + 50, 14)):
+            ImageDraw.Draw(grid).circle(centre, 6, "white")
+        return grid
+
+    skies = [frame.crop((0, 0, 96, 24)) for frame in edit_frames(clip, Editor(add_moons), warp, key_every=6)]
+    assert score(skies[1:-1], skies[:1] * 5) > 40
+
+
 def test_key_frames_come_sooner_where_new_ground_shows(warp):
     def gaps(clip, key_every=None):
         return [len(gap) for shot in plan_edit(clip, Editor(None), warp, key_every)[1] for gap in shot]

@@ -39,7 +39,7 @@ def find_track(warp: WarpModel, frame: torch.Tensor, key: torch.Tensor) -> Track
     if torch.equal(frame, key):
         return Track.still(frame)
     _, motion = warp.motion(frame, key, 0)
-    error = local_mean((pull(key, motion) - frame).abs().mean(1, keepdim=True), 2)
+    error = local_mean(_difference(pull(key, motion), frame), 2)
     places = pixel_centres(frame.shape[2], frame.shape[3], frame.device) + motion
     inside = (places.abs() <= 1).all(1, keepdim=True)
     return Track(motion, torch.where(inside, 1, 0.05) / (1 + (error / _HALF_TRUST_ERROR) ** 4))
@@ -49,6 +49,7 @@ class KeyEdit(NamedTuple):
     """What the editor did to one key frame."""
 
     source: torch.Tensor
+    edited: torch.Tensor
     table: torch.Tensor
     """The grade: for each colour of a lattice, what to add to it."""
     layers: torch.Tensor
@@ -64,7 +65,20 @@ class KeyEdit(NamedTuple):
         detail, new_detail = (picture - local_mean(picture, 2) for picture in (graded, edited))
         shared, own = (local_mean((detail * x).mean(1, keepdim=True), 3) + 1e-4 for x in (new_detail, detail))
         kept = local_mean((shared / own).clamp(0, 1), 2)
-        return cls(source, table, torch.cat([kept, edited - kept * graded], dim=1))
+        return cls(source, edited, table, torch.cat([kept, edited - kept * graded], dim=1))
+
+
+def hold_still(frame: torch.Tensor, edits: tuple[KeyEdit, KeyEdit], tracks: tuple[Track, Track]) -> list[Track]:
+    """`tracks`, without their motion where the source may as well be still, and the two edits agree better if it is.
+
+    Any motion fits a blank sky, and the warp network lends it that of what passes by. A moon painted there must stay.
+    """
+    (first, last), (back, on) = edits, tracks
+    blank = local_mean(_difference(frame, first.source) + _difference(frame, last.source), 1) < _HALF_TRUST_ERROR / 2
+    moved = _difference(pull(first.edited, back.motion), pull(last.edited, on.motion))
+    if_still, if_moved = (local_mean(error * blank, 12) for error in (_difference(first.edited, last.edited), moved))
+    stays = blank & (if_still < 0.8 * if_moved)
+    return [Track(track.motion.masked_fill(stays, 0), track.trust.masked_fill(stays, 1)) for track in tracks]
 
 
 def carry_edits(frame: torch.Tensor, keys: list[tuple[KeyEdit, Track, float]]) -> torch.Tensor:
@@ -83,6 +97,10 @@ def local_mean(picture: torch.Tensor, radius: int) -> torch.Tensor:
     side = 2 * radius + 1
     rows = functional.avg_pool2d(functional.pad(picture, [radius] * 4, "replicate"), (1, side), 1)
     return functional.avg_pool2d(rows, (side, 1), 1)
+
+
+def _difference(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    return (one - other).abs().mean(1, keepdim=True)
 
 
 def _restore_detail(graded: torch.Tensor, edited: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,7 @@ from ..engine.warp import WarpModel
 from ..grid.layout import Layout
 from ..grid.steps import KEY_STRIDE
 from ..media.cuts import mark_cuts, split_at
-from .carry import KeyEdit, Track, carry_edits, find_track
+from .carry import KeyEdit, Track, carry_edits, find_track, hold_still
 from .editors import Editor
 
 MAX_KEY_GAP = 48  # The frames of three gaps are in memory at once.
@@ -113,6 +113,7 @@ def follow_key_frames(
             assert before is not None
             cell, share = _pixels(moment.cell, warp), index / (len(between) + 1)
             back, on = moment.back or find_track(warp, cell, before.source), find_track(warp, cell, after.source)
+            back, on = hold_still(cell, (before, after), (back, on))
             keys = [(before, back, 1 - share), (after, on, share)]
             yield from to_images(carry_edits(_pixels(moment.image, warp), keys))
         yield from to_images(carry_edits(_pixels(key.image, warp), [(after, Track.still(after.source), 1)]))

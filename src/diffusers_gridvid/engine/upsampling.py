@@ -29,8 +29,9 @@ def folded_upsampling(vae: torch.nn.Module) -> Iterator[None]:
 
 def _gains(layer: torch.nn.Module) -> bool:
     conv = layer.conv
-    is_plain = type(conv) is torch.nn.Conv2d and "forward" not in vars(layer)  # No LoRA or hook has wrapped it.
-    return is_plain and conv.weight.is_cpu and conv.in_channels >= _FEWEST_CHANNELS
+    if type(conv) is not torch.nn.Conv2d or "forward" in vars(layer):  # A LoRA or a hook has wrapped it.
+        return False
+    return conv.weight.is_cpu and conv.in_channels >= _FEWEST_CHANNELS
 
 
 def _upsample(conv: torch.nn.Conv2d, picture: torch.Tensor) -> torch.Tensor:
