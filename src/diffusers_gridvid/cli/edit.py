@@ -77,7 +77,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ValueError("Editing by hand takes no --editor and no --in-betweens.")
     if args.from_grids and (args.key_every or args.editor_size):
         raise ValueError("The grids have their key frames and size already. Give these options with --write-grids.")
-    if args.in_betweens == "warp" and (args.lora or getattr(args, "adapter", None)):
+    if args.in_betweens == "warp" and (args.lora or args.adapter):
         raise ValueError("--lora and --adapter change --model, which only --in-betweens diffusion and mixed use.")
 
 
