@@ -1,19 +1,23 @@
 """The warp network: it draws any moment between two frames by moving their pixels there."""
 
 from copy import deepcopy
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
+from torch import nn
 from torch.nn import functional
 
-from .warp_layers import FeatureEncoder, HalfSizeConvs, Match, Matcher, Refiner, ResidualConvs
+from .warp_layers import FeatureEncoder, HalfSizeConvs, Match, Matcher, Refiner, ResidualConvs, ways_to_ends
 from .warp_motion import pixel_size, pull, push, resize_to
 
 MOST_PIXELS = 8192 * 4320
 _FEATURE_STRIDE = 8
+_PASSED_ON = 10  # Channels from one refiner to the next.
 _COARSEST_SIDE = 8  # In features. The pyramid stops below it.
+_FEWEST_LEVELS = 3  # The matcher learns to take at least this many turns.
 
 
 class FramePair(NamedTuple):
@@ -23,9 +27,9 @@ class FramePair(NamedTuple):
     """At their own size, padded to a multiple of 8."""
     size: tuple[int, int]
     """The height and width before padding."""
-    working: torch.Tensor
-    """The frames at the size at which the network looks at them."""
-    features: list[torch.Tensor]
+    views: list[torch.Tensor]
+    """The frames at 1/4, 1/2 and all of the working size, at which the network looks at them."""
+    features: torch.Tensor
     matches: list[Match]
     """From the coarsest level to the finest."""
 
@@ -41,22 +45,25 @@ class WarpModel(ModelMixin, ConfigMixin):
     @register_to_config
     def __init__(
         self,
-        feature_widths: tuple[int, int, int] = (16, 32, 48),
+        feature_width: int = 48,
         matcher_width: int = 96,
-        refiner_widths: tuple[int, int, int] = (32, 64, 112),
-        context_width: int = 176,
+        refiner_widths: tuple[int, int, int] = (32, 48, 96),
+        context_width: int = 128,
         working_pixels: int = 960 * 544,
     ) -> None:
         super().__init__()
-        self.encoder = FeatureEncoder(feature_widths)
-        self.matcher = Matcher(feature_widths[2], matcher_width)
+        self.encoder = FeatureEncoder(feature_width)
+        self.matcher = Matcher(feature_width, matcher_width)
         half, quarter, eighth = refiner_widths
         body = [ResidualConvs(eighth), HalfSizeConvs(eighth, context_width), ResidualConvs(eighth)]
-        self.eighth_size = Refiner(2 * feature_widths[2] + 6, eighth, body, 32)
-        body = [ResidualConvs(quarter), ResidualConvs(quarter)]
-        self.quarter_size = Refiner(2 * feature_widths[1] + 32, quarter, body, 16)
-        body = [ResidualConvs(half), ResidualConvs(half)]
-        self.half_size = Refiner(2 * feature_widths[0] + 16 + 24, half, body, 3)
+        self.refiners = nn.ModuleList(
+            [
+                Refiner(2 * feature_width + 6, eighth, body),
+                Refiner(_PASSED_ON, quarter, [ResidualConvs(quarter), ResidualConvs(quarter, dilation=2)]),
+                Refiner(_PASSED_ON, half, [ResidualConvs(half), ResidualConvs(half)]),
+            ]
+        )
+        self.bridges = nn.ModuleList(nn.Conv2d(width, _PASSED_ON, 1) for width in (eighth, quarter))
         self.to(memory_format=torch.channels_last)
 
     def forward(self, first: torch.Tensor, last: torch.Tensor, time: float | torch.Tensor) -> torch.Tensor:
@@ -65,7 +72,7 @@ class WarpModel(ModelMixin, ConfigMixin):
 
     def copy_to(self, device: torch.device, dtype: torch.dtype) -> Self:
         """A copy to draw with. This one keeps its precision, for saving."""
-        return torch.nn.Module.to(deepcopy(self), device, dtype)
+        return nn.Module.to(deepcopy(self), device, dtype)
 
     def match(self, first: torch.Tensor, last: torch.Tensor) -> FramePair:
         if first.shape != last.shape:
@@ -78,23 +85,24 @@ class WarpModel(ModelMixin, ConfigMixin):
             frames = functional.pad(frames, padding, "replicate")
         scale = min((self.config.working_pixels / frames[0, 0].numel()) ** 0.5, 1)
         working = level = _shrink_frames(frames, scale)
-        features = self.encoder(working)
-        pyramid = [features[-1]]
-        while min(pyramid[-1].shape[2:]) >= _COARSEST_SIDE:
+        pyramid = [self.encoder(working)]
+        while min(pyramid[-1].shape[2:]) >= _COARSEST_SIDE or len(pyramid) < _FEWEST_LEVELS:
             level = _shrink_frames(level, 0.5)
-            pyramid.append(self.encoder(level)[-1])
+            pyramid.append(self.encoder(level))
         matches: list[Match] = []
         for level_features in reversed(pyramid):
             matches.append(self.matcher(level_features, matches[-1] if matches else None))
-        return FramePair(frames, (height, width), working, features, matches)
+        views = [working]
+        for _ in self.bridges:
+            views.insert(0, resize_to(views[0], tuple(side // 2 for side in views[0].shape[2:]), antialias=True))
+        return FramePair(frames, (height, width), views, pyramid[0], matches)
 
     def draw(self, pair: FramePair, time: float | torch.Tensor) -> torch.Tensor:
         first, last = pair.frames.chunk(2)
         drawn = first
         if not torch.equal(first, last):  # A still scene comes back exactly.
             time = self._per_frame(time)
-            fields, touch_up = self.refine(pair, time)
-            drawn = blend_frames(pair.frames, fields[-1], time, touch_up).clamp_(-1, 1)
+            drawn = blend_frames(pair.frames, self.refine(pair, time)[-1], time).clamp_(-1, 1)
         return drawn[..., : pair.size[0], : pair.size[1]]
 
     def motion(
@@ -103,42 +111,34 @@ class WarpModel(ModelMixin, ConfigMixin):
         """For each pixel at `time`, the way to its place in `first` and in `last`, as `pull` takes them."""
         pair, time = self.match(first, last), self._per_frame(time)
         (height, width), padded = pair.size, pair.frames.shape[2:]
-        ways = resize_to(ways_to_ends(self.refine(pair, time)[0][-1], time), padded)[..., :height, :width]
+        ways = resize_to(ways_to_ends(self.refine(pair, time)[-1], time), padded)[..., :height, :width]
         to_first, to_last = (ways * ways.new_tensor([padded[1] / width, padded[0] / height]).view(2, 1, 1)).chunk(2)
         return to_first, to_last
 
-    def refine(self, pair: FramePair, time: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
-        """A `Refiner`'s fields at 1/8, 1/4, 1/2 and all of the working size, and colours to add to the blend."""
-        start, passed = _carry_to_time(pair.matches[-1], time)
-        fields = [start]
-        refiners = self.eighth_size, self.quarter_size, self.half_size
-        for refiner, features in zip(refiners, reversed(pair.features), strict=True):
-            ways = ways_to_ends(fields[-1].detach(), time)
-            inputs = [passed, *pull(features, ways, outside="zeros").chunk(2)]
-            if refiner is self.half_size:  # The last part sees the pixels too, and how they disagree.
-                early, late = pull(pair.working, resize_to(ways, pair.working.shape[2:])).chunk(2)
-                inputs.append(functional.pixel_unshuffle(torch.cat([early + late, 4 * (late - early)], dim=1), 2))
-            refined, passed = refiner(fields[-1], time, inputs)
+    def refine(self, pair: FramePair, time: torch.Tensor) -> list[torch.Tensor]:
+        """A `Refiner`'s fields at 1/8, 1/4, 1/2 and all of the working size."""
+        start, evidence = _carry_to_time(pair.matches[-1], time)
+        features = pull(pair.features, ways_to_ends(start.detach(), time), outside="zeros")
+        fields, context = [start], torch.cat([evidence, *features.chunk(2)], dim=1)
+        for refiner, view, bridge in zip_longest(self.refiners, pair.views, self.bridges):
+            refined, hidden = refiner(fields[-1], time, view, context)
             fields.append(refined)
-        return fields, passed.float() * time * (1 - time)
+            if bridge:
+                context = resize_to(bridge(hidden), refined.shape[2:])
+        return fields
 
     def _per_frame(self, time: float | torch.Tensor) -> torch.Tensor:
         return torch.as_tensor(time, dtype=torch.float32, device=self.device).view(-1, 1, 1, 1)
 
 
-def ways_to_ends(fields: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
-    """The motion from `time` to the first frames, then to the last."""
-    return torch.cat([-time * fields[:, :2], (1 - time) * fields[:, 2:4]])
-
-
-def blend_frames(
-    frames: torch.Tensor, fields: torch.Tensor, time: torch.Tensor, touch_up: torch.Tensor | None = None
-) -> torch.Tensor:
-    """Both frames moved to `time` and blended. Bicubic sampling keeps them as sharp as they were."""
+def blend_frames(frames: torch.Tensor, fields: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+    """Both frames moved to `time` and blended. Bicubic sampling keeps them nearly as sharp as they were."""
     size = frames.shape[2:]
     early, late = pull(frames, resize_to(ways_to_ends(fields, time), size), "bicubic").chunk(2)
-    blend = early.lerp(late, resize_to((fields[:, 4:] + time.logit()).sigmoid(), size))
-    return blend if touch_up is None else blend + resize_to(touch_up, size)
+    blend = early.lerp(late, resize_to((fields[:, 4:5] + time.logit()).sigmoid(), size))
+    around = functional.pad(blend, [1] * 4, "replicate")
+    around = around[..., :-2, 1:-1] + around[..., 2:, 1:-1] + around[..., 1:-1, :-2] + around[..., 1:-1, 2:]
+    return blend.lerp(around / 4, resize_to(-2 * time * (1 - time) * fields[:, 5:].tanh(), size))
 
 
 def _shrink_frames(frames: torch.Tensor, scale: float) -> torch.Tensor:
@@ -158,4 +158,4 @@ def _carry_to_time(match: Match, time: torch.Tensor) -> tuple[torch.Tensor, torc
     motion = total[:, :2] / total[:, 2:]
     doubt = (landed[:, :2] / landed[:, 2:] - motion.repeat(2, 1, 1, 1)) / pixel_size(motion)
     evidence = torch.cat([functional.softsign(doubt), landed[:, 2:].log() / 4], dim=1)
-    return torch.cat([motion, motion, torch.zeros_like(motion[:, :1])], dim=1), torch.cat(evidence.chunk(2), dim=1)
+    return torch.cat([motion, motion, torch.zeros_like(motion)], dim=1), torch.cat(evidence.chunk(2), dim=1)

@@ -6,10 +6,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from .warp_motion import correlate, pixel_size, pull, resize_to
+from .warp_motion import correlate, pixel_size, pull, remaining_shift, resize_to
 
 _SEARCH_RADIUS = 4
 _MATCH_MEMORY = 32
+_LEAK = 0.2  # With SiLU, whole parts drift below zero early in training, and never learn.
 
 
 class ResidualConvs(nn.Module):
@@ -17,9 +18,10 @@ class ResidualConvs(nn.Module):
         super().__init__()
         self.first = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
         self.second = nn.Conv2d(width, width, 3, padding=1)
+        self.second.weight.data *= 0.3
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + self.second(functional.silu(self.first(functional.silu(x))))
+        return x + self.second(functional.leaky_relu_(self.first(x), _LEAK))
 
 
 class HalfSizeConvs(nn.Module):
@@ -43,12 +45,12 @@ class JoinInputs(nn.Conv2d):
         return super().forward(torch.cat([x.to(dtype, memory_format=torch.channels_last) for x in inputs], dim=1))
 
 
-def _silent_output(width: int, outputs: int, kernel: int) -> nn.Sequential:
+def _silent_output(width: int, outputs: int) -> nn.Conv2d:
     """It starts at zero, so that an untrained part changes nothing."""
-    conv = nn.Conv2d(width, outputs, kernel, padding=kernel // 2)
+    conv = nn.Conv2d(width, outputs, 3, padding=1)
     for weight in conv.parameters():
         nn.init.zeros_(weight)
-    return nn.Sequential(nn.SiLU(), conv)
+    return conv
 
 
 def _describe_motion(pixels: torch.Tensor) -> torch.Tensor:
@@ -59,19 +61,15 @@ def _describe_motion(pixels: torch.Tensor) -> torch.Tensor:
 
 
 class FeatureEncoder(nn.Module):
-    """A frame's features at 1/2, 1/4 and 1/8 of its size."""
+    """A frame's features, at 1/8 of its size."""
 
-    def __init__(self, widths: tuple[int, ...]) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        half, quarter, eighth = widths
-        self.half_size = JoinInputs(12, half, 3, padding=1, padding_mode="replicate")
-        self.quarter_size = nn.Sequential(nn.SiLU(), nn.Conv2d(half, quarter, 4, 2, 1), ResidualConvs(quarter))
-        self.eighth_size = nn.Sequential(nn.SiLU(), nn.Conv2d(quarter, eighth, 4, 2, 1), ResidualConvs(eighth))
+        self.quarter_size = JoinInputs(3, 32, 6, stride=4, padding=1, padding_mode="replicate")
+        self.eighth_size = nn.Sequential(ResidualConvs(32), nn.Conv2d(32, width, 4, 2, 1), ResidualConvs(width))
 
-    def forward(self, frames: torch.Tensor) -> list[torch.Tensor]:
-        half = self.half_size([functional.pixel_unshuffle(2 * frames, 2)])
-        quarter = self.quarter_size(half)
-        return [half, quarter, self.eighth_size(quarter)]
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        return self.eighth_size(self.quarter_size([2 * frames]))
 
 
 class Match(NamedTuple):
@@ -91,7 +89,7 @@ class Matcher(nn.Module):
         self.key = nn.Conv2d(features, features, 1)
         self.join = JoinInputs(2 * features + (2 * _SEARCH_RADIUS + 1) ** 2 + 8 + _MATCH_MEMORY, width, 1)
         self.body = nn.Sequential(ResidualConvs(width), ResidualConvs(width, dilation=2))
-        self.output = _silent_output(width, 6, 3)
+        self.output = _silent_output(width, 6)
         self.memory = nn.Conv2d(width, _MATCH_MEMORY, 1)
 
     def forward(self, features: torch.Tensor, coarser: Match | None) -> Match:
@@ -125,25 +123,40 @@ class Matcher(nn.Module):
 class Refiner(nn.Module):
     """Looks at both frames as the fields so far move them, and gives better fields at twice the size.
 
-    The fields are `(B, 5, h, w)`: the motion by which each pixel came from the first frame, the motion by which it goes
-    on to the last, and how much the last is to be preferred. Both motions span the whole gap.
+    The fields are `(B, 6, h, w)`: the motion by which each pixel came from the first frame, the motion by which it goes
+    on to the last, how much the last is to be preferred, and how much to sharpen. Both motions span the whole gap.
     """
 
-    def __init__(self, inputs: int, width: int, body: list[nn.Module], passed_on: int) -> None:
+    def __init__(self, context: int, width: int, body: list[nn.Module]) -> None:
         super().__init__()
-        self.join = JoinInputs(inputs + 10, width, 1)
+        self.join = JoinInputs(context + 24 + 4 + 8 + 2, width, 1)
         self.body = nn.Sequential(*body)
-        self.output = _silent_output(width, 4 * 7, 3)
-        self.pass_on = _silent_output(width, 4 * passed_on, 1)
+        self.output = _silent_output(width, 6)
+        self.fine_output = _silent_output(width, 4 * 3)
 
     def forward(
-        self, fields: torch.Tensor, time: torch.Tensor, inputs: list[torch.Tensor]
+        self, fields: torch.Tensor, time: torch.Tensor, frames: torch.Tensor, context: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The new fields, and features of their size for whatever comes next."""
+        """The new fields, and features for the next part. `frames` are twice the size of `fields`."""
         pixel = pixel_size(fields)
-        motions, preference = fields.split([4, 1], dim=1)
-        motions = _describe_motion(motions / pixel.repeat(1, 2, 1, 1))
-        hidden = self.body(self.join([*inputs, motions, preference.tanh(), (2 * time - 1).expand_as(preference)]))
-        borrow, both, apart, prefer = functional.pixel_shuffle(self.output(hidden), 2).float().split(2, dim=1)
-        change = torch.cat([(both + apart) * pixel, (both - apart) * pixel, 2 * prefer], dim=1)
-        return pull(fields, borrow * pixel) + change, functional.pixel_shuffle(self.pass_on(hidden), 2)
+        with torch.no_grad():
+            early, late = pull(frames, resize_to(ways_to_ends(fields, time), frames.shape[2:])).chunk(2)
+            mean, difference = (early + late) / 2, late - early
+            shift, evidence = remaining_shift(mean, difference)
+            pictures = functional.pixel_unshuffle(torch.cat([2 * mean, 4 * difference], dim=1), 2)
+            motions = _describe_motion(fields[:, :4] / pixel.repeat(1, 2, 1, 1))
+            preference = fields[:, 4:5].tanh()
+        clues = [pictures, 2 * shift, evidence, motions, preference, (2 * time - 1).expand_as(preference)]
+        hidden = self.body(self.join([context, *clues]))
+        both, apart, trust, sharpen = self.output(hidden).float().split([2, 2, 1, 1], dim=1)
+        both, apart = (0.2 * both + trust.sigmoid() * shift) * pixel, 0.1 * apart * pixel
+        fields = fields + torch.cat([both + apart, both - apart, torch.zeros_like(sharpen), 0.2 * sharpen], dim=1)
+        borrow, prefer = functional.pixel_shuffle(self.fine_output(hidden), 2).float().split(2, dim=1)
+        fields = pull(fields, 0.5 * borrow * pixel)
+        fields[:, 4:5] += prefer
+        return fields, hidden
+
+
+def ways_to_ends(fields: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+    """The motion from `time` to the first frames, then to the last."""
+    return torch.cat([-time * fields[:, :2], (1 - time) * fields[:, 2:4]])

@@ -63,6 +63,23 @@ def correlate(own: torch.Tensor, other: torch.Tensor, radius: int) -> torch.Tens
     return band.flatten(3).permute(0, 3, 1, 2)
 
 
+def remaining_shift(mean: torch.Tensor, difference: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The small motion that best explains the difference of two pictures (Lucas and Kanade, 1981), at half their size.
+
+    Returns it in pixels of that size, and with it how much texture and how much difference there was.
+    """
+    grey, change = functional.pad(mean.mean(1, keepdim=True), [1] * 4, "replicate"), difference.mean(1, keepdim=True)
+    dx, dy = grey[..., 1:-1, 2:] - grey[..., 1:-1, :-2], grey[..., 2:, 1:-1] - grey[..., :-2, 1:-1]
+    products = torch.cat([dx * dx, dy * dy, dx * dy, dx * change, dy * change, change * change], dim=1)
+    products = products.contiguous(memory_format=torch.channels_last)
+    window = functional.avg_pool2d(functional.avg_pool2d(products, 2), 3, 1, 1, count_include_pad=False)
+    xx, yy, xy, xt, yt, tt = window.contiguous().split(1, dim=1)
+    damping = 1e-4 + 0.02 * (xx + yy) + 0.25 * tt  # It keeps plain or unmatched places from leaping.
+    xx, yy = xx + damping, yy + damping
+    shift = torch.cat([xy * yt - yy * xt, xy * xt - xx * yt], dim=1) / (xx * yy - xy * xy)
+    return shift, torch.cat([xx + yy, tt + 1e-5], dim=1).log() / 3 + 2
+
+
 def resize_to(picture: torch.Tensor, size: tuple[int, ...], antialias: bool = False) -> torch.Tensor:
     if picture.shape[2:] == size:
         return picture

@@ -15,7 +15,7 @@ from .warp_scenes import SceneMaker, Scenes
 CROP, _TEXTURE = 192, 256
 # Frames from the first to the last, and how often each is shown. Doubling a clip's rate is a gap of 2.
 _GAPS = {2: 40, 3: 14, 4: 14, 5: 8, 6: 10, 7: 4, 8: 5, 9: 3, 12: 2}
-_MOTION_WEIGHT, _SHARPNESS_WEIGHT = 0.02, 0.5
+_MOTION_WEIGHT, _SHARPNESS_WEIGHT = 0.02, 0.3
 
 
 class WarpTask(Task):
@@ -47,8 +47,8 @@ class WarpTask(Task):
             first, target, last = torch.cat([real, scenes.frames]).unbind(1)
         time = time.view(-1, 1, 1, 1)
         pair = self.warp.match(first, last)
-        fields, touch_up = self.warp.refine(pair, time)
-        loss = picture_loss(blend_frames(pair.frames, fields[-1], time, touch_up), target)
+        fields = self.warp.refine(pair, time)
+        loss = picture_loss(blend_frames(pair.frames, fields[-1], time), target)
         for early in fields[:-1]:  # Each part should already give the right picture at its own size.
             frames, small_target = _pooled(pair.frames, like=early), _pooled(target, like=early)
             loss = loss + 0.2 * (blend_frames(frames, early, time) - small_target).abs().mean()

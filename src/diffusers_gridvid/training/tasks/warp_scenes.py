@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from ...engine.warp_motion import pixel_centres, sample_at
+from ...engine.warp_motion import pixel_centres, resize_to, sample_at
 
 LAYERS = 5
 _FIELD_SIDE = 49  # Motion within a layer is smooth, so it is worked out this small.
@@ -37,8 +37,8 @@ class SceneMaker:
         """A scene for each of the `(B, 3, H, W)` textures, which all scenes share out between their layers."""
         count = len(textures)
         textures = torch.cat([textures.roll(layer, 0) for layer in range(LAYERS)])  # From here on, a batch of layers.
-        depth = self._shape_depth(len(textures), textures.shape[-1])
-        textures = self._vary_look(textures, depth)
+        depth = self._shape_depth(len(textures), textures.shape[-1] // 2) * 2
+        textures = self._vary_look(textures, resize_to(depth, textures.shape[2:]))
         moments = torch.stack([torch.zeros_like(time), time, torch.ones_like(time)], dim=1).repeat(LAYERS, 1)
         places, motion = self._trace(self._velocity(count), moments, side)
         places = self._turn(places)
@@ -106,9 +106,9 @@ class SceneMaker:
         noise = noise / noise.std((2, 3), keepdim=True)
         slope = torch.hypot(*torch.gradient(noise, dim=(2, 3))) + 1e-3
         blobs = (noise - self._uniform(count, 0.5, 2.1)) / slope
-        strokes = self._log_uniform(count, 0.7, 7) - (noise - self._uniform(count, 0, 1.5)).abs() / slope
-        patches = 30 * functional.interpolate(self._normal(count, 1, 5, 5), side, mode="bicubic")
-        return torch.where(self._chance(count, 0.3), strokes.minimum(patches), blobs).clamp(-8, 8)
+        strokes = self._log_uniform(count, 0.4, 3.5) - (noise - self._uniform(count, 0, 1.5)).abs() / slope
+        patches = 15 * functional.interpolate(self._normal(count, 1, 5, 5), side, mode="bicubic")
+        return torch.where(self._chance(count, 0.3), strokes.minimum(patches), blobs).clamp(-4, 4)
 
     def _weight(self, count: int, cells: int) -> torch.Tensor:
         return self._log_uniform(count, 0.03, 1) / cells**1.2
