@@ -20,6 +20,6 @@ def draw_betweens(plan: Iterable[Image.Image | Between], warp: WarpModel) -> Ite
             continue
         if pair is None or matched is not item.before:
             pair = None  # Or two pairs of large frames would be in memory at once.
-            ends = stack_frames([item.before, item.after]).to(warp.device).contiguous()
-            matched, pair = item.before, warp.match(*to_signal(ends).split(1))
+            ends = (to_signal(stack_frames([end]).to(warp.device).contiguous()) for end in (item.before, item.after))
+            matched, pair = item.before, warp.match(*ends)
         yield to_images(warp.draw(pair, item.share))[0]

@@ -62,7 +62,7 @@ def stack_frames(frames: Iterable[Image.Image]) -> torch.Tensor:
 
 def to_signal(frames: torch.Tensor) -> torch.Tensor:
     """From uint8 to the range -1 to 1 that a VAE takes."""
-    return frames / 127.5 - 1
+    return (frames / 127.5).sub_(1)
 
 
 def unpack_image(grid: Image.Image, layout: Layout) -> torch.Tensor:
@@ -73,8 +73,8 @@ def unpack_image(grid: Image.Image, layout: Layout) -> torch.Tensor:
 
 def to_images(pixels: torch.Tensor) -> list[Image.Image]:
     """From `(B, C, H, W)` between -1 and 1."""
-    levels = ((pixels / 2 + 0.5) * 255).round().to(torch.uint8).permute(0, 2, 3, 1).numpy(force=True)
-    return [Image.fromarray(np.ascontiguousarray(image)) for image in levels]
+    levels = (pixels / 2).add_(0.5).mul_(255).round_().to(torch.uint8).contiguous().numpy(force=True)
+    return [Image.merge("RGB", [Image.fromarray(channel) for channel in image]) for image in levels]
 
 
 def format_pixels(pixels: torch.Tensor, output_type: str) -> Batch:

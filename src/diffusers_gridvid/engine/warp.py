@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from .warp_layers import FeatureEncoder, HalfSizeConvs, Match, Matcher, Refiner, ResidualConvs, ways_to_ends
-from .warp_motion import pixel_size, pull, push, resize_to
+from .warp_motion import pixel_centres, pixel_size, pull, push, resize_to, sample_at
 
 MOST_PIXELS = 8192 * 4320
 _FEATURE_STRIDE = 8
@@ -49,7 +49,7 @@ class WarpModel(ModelMixin, ConfigMixin):
         matcher_width: int = 96,
         refiner_widths: tuple[int, int, int] = (32, 48, 96),
         context_width: int = 128,
-        working_pixels: int = 960 * 544,
+        working_pixels: int = 768 * 432,
     ) -> None:
         super().__init__()
         self.encoder = FeatureEncoder(feature_width)
@@ -134,11 +134,15 @@ class WarpModel(ModelMixin, ConfigMixin):
 def blend_frames(frames: torch.Tensor, fields: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
     """Both frames moved to `time` and blended. Bicubic sampling keeps them nearly as sharp as they were."""
     size = frames.shape[2:]
-    early, late = pull(frames, resize_to(ways_to_ends(fields, time), size), "bicubic").chunk(2)
+    places = resize_to(ways_to_ends(fields, time), size)
+    places += pixel_centres(size[0], size[1], frames.device)
+    early, late = sample_at(frames, places, "bicubic").chunk(2)
     blend = early.lerp(late, resize_to((fields[:, 4:5] + time.logit()).sigmoid(), size))
+    if size != fields.shape[2:]:  # The network never saw these frames' finest detail, so it cannot judge it.
+        return blend
     around = functional.pad(blend, [1] * 4, "replicate")
     around = around[..., :-2, 1:-1] + around[..., 2:, 1:-1] + around[..., 1:-1, :-2] + around[..., 1:-1, 2:]
-    return blend.lerp(around / 4, resize_to(-2 * time * (1 - time) * fields[:, 5:].tanh(), size))
+    return blend.lerp(around / 4, -2 * time * (1 - time) * fields[:, 5:].tanh())
 
 
 def _shrink_frames(frames: torch.Tensor, scale: float) -> torch.Tensor:
