@@ -3,5 +3,5 @@
 from diffusers_gridvid import load_pipeline, write_video
 
 pipe = load_pipeline()
-frames = pipe("a doughnut bouncing in the desert", 19).frames[0]  # Or read_video("clip.mov").
+frames = pipe("a doughnut bouncing in the desert", 19).frames[0]  # Or any footage: "clip.mov".
 write_video(pipe.stream_interpolate(frames, factor=3), "slow.mp4", overwrite=True)
