@@ -3,7 +3,7 @@ fps: 12
 held_cells: 2  # One frame does not show whether a subject is growing or shrinking.
 sampler: {algorithm_type: sde-dpmsolver++, solver_order: 1}  # Fresh noise at each step washes out early mistakes.
 presets:
-  default: {num_inference_steps: 8, guidance_scale: 1.5, in_betweens: diffusion}
+  default: {num_inference_steps: 8, guidance_scale: 1.5, interpolation_steps: 1, in_betweens: diffusion}
   turbo: {num_inference_steps: 2, guidance_scale: 1, interpolation_steps: 1}  # Sprites need no distilling.
 stages:
   vae: {steps: 10000}
