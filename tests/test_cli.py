@@ -174,6 +174,15 @@ def test_one_line_says_what_is_cropped_or_shrunk(generate):
     assert printed.splitlines()[:-2] == ["wide.mp4 is 128x64, and is shrunk and cropped to its centre to fit 32x32."]
 
 
+def test_redrawn_footage_says_so_too_and_warped_footage_is_never_cropped(gridvid, checkpoint, pipe):
+    write_video(moving_square(2, (128, 64)), "wide.mp4")
+    slow = ["interpolate", "wide.mp4", "--model", checkpoint]
+    assert "wide.mp4 is 128x64, and is shrunk" in gridvid(*slow, "--in-betweens", "diffusion")
+    assert "shrunk" not in gridvid(*slow)
+    with pytest.warns(UserWarning, match="128x64, and is shrunk and cropped"):
+        pipe("a cat", 2, image=moving_square(1, (128, 64))[0])
+
+
 def test_a_full_disk_is_one_line(generate):
     with file_size_limit(3000):
         assert "the disk is full" in generate("a cat", "--frames", 10, fails=True)

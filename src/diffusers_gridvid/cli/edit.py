@@ -117,7 +117,7 @@ def _follow_source(args: argparse.Namespace, frames: "Iterable[Image.Image]") ->
 
 def _redraw(args: argparse.Namespace, frames: "Iterable[Image.Image]") -> "Iterable[Image.Image]":
     options = {name: getattr(args, name) for name in ("editor", "editor_size", "key_every", "in_betweens", "prompt")}
-    return shared.load(args).stream_edit(
+    return shared.load_for_footage(args).stream_edit(
         frames, args.instruction, editor_kwargs=_editor_settings(args), **options, **shared.drawing_options(args)
     )
 

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         frames = _warp_alone(args, video, factor, retimed_fps)
     else:
         options = {"fps": retimed_fps, "prompt": args.prompt, "find_repeats": not args.keep_repeats}
-        frames = shared.load(args).stream_interpolate(
+        frames = shared.load_for_footage(args).stream_interpolate(
             video, factor, in_betweens=args.in_betweens, **options, **shared.drawing_options(args)
         )
     shared.save(frames, output, args.fps or video.rate or _STILLS_FPS, args.overwrite, args.video, stretch=factor)

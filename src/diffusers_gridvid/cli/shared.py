@@ -6,6 +6,7 @@ import math
 import os
 import re
 import secrets
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fractions import Fraction
@@ -201,10 +202,21 @@ def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
             raise ValueError(f"{output} would replace the input {source}, and an input is never overwritten.")
 
 
+def load_for_footage(args: argparse.Namespace) -> Any:
+    """The pipeline for `args.video`. Unless its frames are only warped, they get the checkpoint's size."""
+    from ..media.read import read_video
+
+    pipe = load(args)
+    if args.in_betweens != "warp":
+        say_fit(args.video, next(read_video(args.video)).size, pipe.grid_config.size)
+    return pipe
+
+
 def say_fit(name: Path, own_size: tuple[int, int], size: tuple[int, int]) -> None:
     """One line, if a picture or a clip is cropped or shrunk to `size`."""
-    from ..media.images import describe_fit
+    from ..media.images import FitWarning, describe_fit
 
+    warnings.simplefilter("ignore", FitWarning)  # The pipeline's own line, which cannot name the file.
     if line := describe_fit(name, own_size, size):
         print(line, flush=True)
 

@@ -1,13 +1,15 @@
 """One call in progress: its request, and all that changes while it runs. No two calls share any of it."""
 
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
 from diffusers import DiffusionPipeline, UNet2DConditionModel
+from PIL import Image
 
 from ..grid.steps import Step
-from ..media.images import fit_frame
+from ..media.images import FitWarning, describe_fit, fit_frame
 from .codecs import Codec
 from .conditions import Text
 from .frames import Frame, Picture, stack_frames, to_signal
@@ -68,8 +70,13 @@ class Call:
         listed = as_images(pictures)
         if len(listed) not in (1, self.request.batch):
             raise ValueError(f"There are {self.request.batch} videos but {len(listed)} images.")
-        fitted = (fit_frame(picture, self.request.config.size) for picture in listed)
-        return self.given_pixels(to_signal(stack_frames(fitted)))
+        return self.given_pixels(to_signal(stack_frames(map(self.fit, listed))))
+
+    def fit(self, image: Image.Image) -> Image.Image:
+        """At the checkpoint's size. Python shows each warning once, so a clip gets one line."""
+        if loss := describe_fit("A given picture", image.size, self.request.config.size):
+            warnings.warn(loss, FitWarning, stacklevel=1)
+        return fit_frame(image, self.request.config.size)
 
     def given_pixels(self, pixels: torch.Tensor) -> Frame:
         return Frame(self.codec, pixels=pixels.to(self.device).expand(self.request.batch, -1, -1, -1), given=True)

@@ -67,6 +67,10 @@ def scale_to_area(size: tuple[int, int], area: float) -> tuple[int, int]:
     return max(round(size[0] * scale / 8), 1) * 8, max(round(size[1] * scale / 8), 1) * 8
 
 
+class FitWarning(UserWarning):
+    """A picture was cropped or shrunk."""
+
+
 def describe_fit(name: object, own_size: tuple[int, int], size: tuple[int, int]) -> str | None:
     """A line that says what `fit_frame` takes from a picture or a clip, or `None` if it takes nothing."""
     scale = max(size[0] / own_size[0], size[1] / own_size[1])

@@ -24,7 +24,6 @@ from ..grid.gutters import find_cells
 from ..grid.plans import Planner, animate
 from ..grid.steps import KEY_STRIDE, Plan
 from ..media.cuts import mark_cuts, split_at
-from ..media.images import fit_frame
 from ..media.retime import retime
 from .components import CompositeParts
 from .stages import Pictures
@@ -260,7 +259,7 @@ class VideoPipeline(CompositeParts):
 
         def fit() -> Iterator[Image.Image]:
             for number, picture in enumerate(video):
-                image = fit_frame(as_image(picture), call.request.config.size)
+                image = call.fit(as_image(picture))
                 if number % _CHECK_EVERY == 0:  # The first frame alone may be a blank that the clip fades in from.
                     self._check_footage(call.given(image))
                 yield image
