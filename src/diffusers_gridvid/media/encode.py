@@ -28,7 +28,8 @@ class _VideoFormat(NamedTuple):
 VIDEO_FORMATS = {
     ".mp4": _VideoFormat(
         "libx264",
-        {"crf": "16", "preset": "veryfast"},
+        # Without cpu-independent, the same frames sometimes encode differently, so a seed gives two files.
+        {"crf": "16", "preset": "veryfast", "x264-params": "cpu-independent=1"},
         while_writing={"movflags": "+frag_every_frame+delay_moov+default_base_moof"},
         when_large={"crf": "18", "preset": "superfast"},
     ),
