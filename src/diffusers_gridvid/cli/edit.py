@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from ..media.read import VideoFrames
     from ..media.retime import TimedFrame
 
-_STILLS_FPS = 12
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("video", type=shared.existing, help="a video file, or a folder of numbered images")
@@ -42,14 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--write-grids", type=Path, metavar="FOLDER", help="only write the key grids, to retouch")
     parser.add_argument("--from-grids", type=shared.existing, metavar="FOLDER", help="finish from retouched key grids")
-    parser.add_argument(
-        "--in-betweens",
-        choices=["warp", "mixed", "diffusion"],
-        default="warp",
-        help="warp keeps the source's own frames and size. The others redraw them with --model, at its size",
-    )
-    parser.add_argument("--prompt", default="", help="what the edited video shows, for the interpolation UNet")
-    shared.add_drawing_arguments(parser)
+    shared.add_footage_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -67,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
         return
     if video.rate:
         print("--fps changes the video's length, so its sound is left out.")
-    shared.save(edit(video), output, args.fps or _STILLS_FPS, args.overwrite)
+    shared.save(edit(video), output, args.fps or shared.STILLS_FPS, args.overwrite)
 
 
 def _check_arguments(args: argparse.Namespace) -> None:

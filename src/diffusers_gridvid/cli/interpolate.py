@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from ..media.read import VideoFrames
 
-_FACTOR, _STILLS_FPS = 3, 12
+_FACTOR = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,15 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=shared.number(int, 2, 16),
         help=f"how many times slower (default: {_FACTOR}; with --fps alone, the length stays and the rate changes)",
     )
-    parser.add_argument(
-        "--in-betweens",
-        choices=["warp", "mixed", "diffusion"],
-        default="warp",
-        help="warp works on any footage, at its own size. The others use --model's interpolation UNet, at its size",
-    )
     parser.add_argument("--keep-repeats", action="store_true", help="do not spread motion over repeated frames")
-    parser.add_argument("--prompt", default="", help="what the video shows, for the interpolation UNet")
-    shared.add_drawing_arguments(parser)
+    shared.add_footage_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -47,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         frames = shared.load_for_footage(args).stream_interpolate(
             video, factor, in_betweens=args.in_betweens, **options, **shared.drawing_options(args)
         )
-    shared.save(frames, output, args.fps or video.rate or _STILLS_FPS, args.overwrite, args.video, stretch=factor)
+    shared.save(frames, output, args.fps or video.rate or shared.STILLS_FPS, args.overwrite, args.video, stretch=factor)
 
 
 def _warp_alone(

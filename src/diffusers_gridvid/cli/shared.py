@@ -43,6 +43,10 @@ def existing(text: str) -> Path:
 COUNT, SEED, FPS = number(int, 1), number(int, 0, 2**63 - 1), number(float, 0.01, 1000)
 
 
+STILLS_FPS = 12
+"""The rate of a folder of images, which has none of its own."""
+
+
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu, cuda:1 or mps (default: the best there is)")
     parser.add_argument(
@@ -85,6 +89,18 @@ def add_drawing_arguments(parser: argparse.ArgumentParser) -> None:
         help="a safetensors LoRA for the key UNet, or for the role coarse, fine or next_key. Repeat it for several",
     )
     add_device_arguments(parser)
+
+
+def add_footage_arguments(parser: argparse.ArgumentParser) -> None:
+    """For the commands that make a video from the user's own."""
+    parser.add_argument(
+        "--in-betweens",
+        choices=["warp", "mixed", "diffusion"],
+        default="warp",
+        help="warp works on any footage, at its own size. The others use --model's interpolation UNet, at its size",
+    )
+    parser.add_argument("--prompt", default="", help="what the result shows, for the interpolation UNet")
+    add_drawing_arguments(parser)
 
 
 @cache

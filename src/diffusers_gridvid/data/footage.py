@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from ..media.read import read_image, read_video
 from .cache import FrameCache
 from .clip import Clip, file_identity
+from .sources import file_clip
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 _SHORTER_SIDES = 256, 360  # Room for any crop, and no more than a crop can make use of.
@@ -92,7 +93,7 @@ def _store(folder: Path, file: Path) -> list[CachedShot] | ValueError:
             clip = Clip(file.name, "", file_identity(file), lambda fps: [first], may_cut=False)
         else:
             first, fps = next(video := read_video(file)), video.fps or 1.0
-            clip = Clip(file.name, "", file_identity(file), partial(read_video, file))
+            clip = file_clip(file, file.name, "")
         least, most = _SHORTER_SIDES
         scale = min(max(min(first.size), least), most) / min(first.size)
         cache = FrameCache(folder, (round(first.width * scale), round(first.height * scale)), fps)
