@@ -12,9 +12,10 @@ from PIL import Image, ImageDraw
 
 import diffusers_gridvid
 from diffusers_gridvid import WarpModel, read_video, write_video
-from diffusers_gridvid.engine.frames import stack_frames, to_signal
+from diffusers_gridvid.engine.frames import stack_frames, to_images, to_signal
 from diffusers_gridvid.engine.warp_motion import correlate, pixel_size, pull, push
 from diffusers_gridvid.evaluation.pixels import psnr, sharpness
+from diffusers_gridvid.media.retime import TimedFrame
 from diffusers_gridvid.pipelines.bundle import default_warp
 from diffusers_gridvid.training.tasks.warp_scenes import SceneMaker
 
@@ -107,6 +108,22 @@ def test_slow_motion_keeps_the_size_and_the_given_frames(pipe):
     assert decibels(slow, pan(range(0, 21, 2))) > 33
 
 
+@pytest.mark.parametrize("given", [(0, 2, 4, 6, 8), (0, 3, 6, 8, 12)], ids=["even", "uneven"])
+def test_motion_that_speeds_up_is_drawn_on_its_curve(pipe, given):
+    truth = pan([time * (time + 1) // 2 for time in range(13)])
+    slow = pipe.interpolate([TimedFrame(truth[time], time / 24, 1 / 24) for time in given], 1, fps=24).frames[0]
+    inner = [time for time in range(given[1], given[3]) if time not in given]
+    first, last = to_signal(stack_frames([truth[given[1]], truth[given[2]]])).split(1)
+    straight = default_warp()(first, last, 1 / (given[2] - given[1]))
+    assert decibels([slow[time] for time in inner], [truth[time] for time in inner]) > 33
+    assert decibels(to_images(straight), [truth[inner[0]]]) < 30
+
+
+def test_a_sudden_stop_does_not_overshoot(pipe):
+    slow = pipe.interpolate(pan([0, 20, 22, 24]), 2).frames[0]
+    assert decibels([slow[3]], pan([21])) > 33
+
+
 def test_repeated_frames_do_not_stutter(pipe):
     on_twos = pan([0, 0, 8, 8, 16, 16, 24, 24])
     assert decibels(pipe.interpolate(on_twos, 2).frames[0][:13], pan(range(0, 25, 2))) > 33
@@ -133,8 +150,11 @@ def test_a_scenes_motion_is_its_true_motion():
     scenes = SceneMaker(0, torch.device("cpu")).render(textures, torch.full((8,), 0.25), 96)
     first, between, last = scenes.frames.unbind(1)
     for end, share in ((first, -0.25), (last, 0.75)):
-        error = (pull(end, share * scenes.motion[:, 1], "bicubic") - between).abs().mean()
-        assert error < 0.4 * (end - between).abs().mean()
+        still, slower, exact, faster = (
+            (pull(end, scale * share * scenes.motion[:, 1], "bicubic") - between).abs().mean()
+            for scale in (0, 0.95, 1, 1.05)
+        )
+        assert exact < min(still / 2, slower, faster)
 
 
 def test_training_on_uncaptioned_clips_gives_a_network_to_use(gridvid, tmp_path):

@@ -10,7 +10,16 @@ from diffusers.configuration_utils import register_to_config
 from torch import nn
 from torch.nn import functional
 
-from .warp_layers import FeatureEncoder, HalfSizeConvs, Match, Matcher, Refiner, ResidualConvs, ways_to_ends
+from .warp_layers import (
+    FeatureEncoder,
+    HalfSizeConvs,
+    Match,
+    Matcher,
+    OverlayFinder,
+    Refiner,
+    ResidualConvs,
+    ways_to_ends,
+)
 from .warp_motion import pixel_centres, pixel_size, pull, push, resize_to, sample_at
 
 MOST_PIXELS = 8192 * 4320
@@ -39,7 +48,8 @@ class WarpModel(ModelMixin, ConfigMixin):
 
     `match` finds the motion between two frames, once. `draw` carries that motion to a time, refines it there at 1/8,
     1/4 and 1/2 size, moves both frames along it and blends them. Frames of more than `working_pixels` are looked at
-    smaller, but their own pixels are moved, so they lose no detail.
+    smaller, but their own pixels are moved, so they lose no detail. With `finds_overlays`, it also leaves in place
+    the captions and logos that are too thin to have a motion of their own.
     """
 
     @register_to_config
@@ -50,17 +60,20 @@ class WarpModel(ModelMixin, ConfigMixin):
         refiner_widths: tuple[int, int, int] = (32, 48, 96),
         context_width: int = 128,
         working_pixels: int = 768 * 432,
+        finds_overlays: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = FeatureEncoder(feature_width)
         self.matcher = Matcher(feature_width, matcher_width)
         half, quarter, eighth = refiner_widths
         body = [ResidualConvs(eighth), HalfSizeConvs(eighth, context_width), ResidualConvs(eighth)]
+        self.overlays = OverlayFinder(half) if finds_overlays else None
+        last_context = _PASSED_ON + OverlayFinder.CLUES * finds_overlays
         self.refiners = nn.ModuleList(
             [
                 Refiner(2 * feature_width + 6, eighth, body),
                 Refiner(_PASSED_ON, quarter, [ResidualConvs(quarter), ResidualConvs(quarter, dilation=2)]),
-                Refiner(_PASSED_ON, half, [ResidualConvs(half), ResidualConvs(half)]),
+                Refiner(last_context, half, [ResidualConvs(half), ResidualConvs(half)]),
             ]
         )
         self.bridges = nn.ModuleList(nn.Conv2d(width, _PASSED_ON, 1) for width in (eighth, quarter))
@@ -97,13 +110,18 @@ class WarpModel(ModelMixin, ConfigMixin):
             views.insert(0, resize_to(views[0], tuple(side // 2 for side in views[0].shape[2:]), antialias=True))
         return FramePair(frames, (height, width), views, pyramid[0], matches)
 
-    def draw(self, pair: FramePair, time: float | torch.Tensor) -> torch.Tensor:
+    def draw(self, pair: FramePair, time: float | torch.Tensor, fields: torch.Tensor | None = None) -> torch.Tensor:
+        """`fields` are those of `fields_at`, for a caller who has them already or has changed them."""
         first, last = pair.frames.chunk(2)
         drawn = first
         if not torch.equal(first, last):  # A still scene comes back exactly.
-            time = self._per_frame(time)
-            drawn = blend_frames(pair.frames, self.refine(pair, time)[-1], time).clamp_(-1, 1)
+            fields = self.fields_at(pair, time) if fields is None else fields
+            drawn = blend_frames(pair.frames, fields, self._per_frame(time)).clamp_(-1, 1)
         return drawn[..., : pair.size[0], : pair.size[1]]
+
+    def fields_at(self, pair: FramePair, time: float | torch.Tensor) -> torch.Tensor:
+        """The finest of `refine`'s fields."""
+        return self.refine(pair, self._per_frame(time))[-1]
 
     def motion(
         self, first: torch.Tensor, last: torch.Tensor, time: float | torch.Tensor
@@ -111,20 +129,24 @@ class WarpModel(ModelMixin, ConfigMixin):
         """For each pixel at `time`, the way to its place in `first` and in `last`, as `pull` takes them."""
         pair, time = self.match(first, last), self._per_frame(time)
         (height, width), padded = pair.size, pair.frames.shape[2:]
-        ways = resize_to(ways_to_ends(self.refine(pair, time)[-1], time), padded)[..., :height, :width]
+        ways = resize_to(ways_to_ends(self.fields_at(pair, time), time), padded)[..., :height, :width]
         to_first, to_last = (ways * ways.new_tensor([padded[1] / width, padded[0] / height]).view(2, 1, 1)).chunk(2)
         return to_first, to_last
 
     def refine(self, pair: FramePair, time: torch.Tensor) -> list[torch.Tensor]:
-        """A `Refiner`'s fields at 1/8, 1/4, 1/2 and all of the working size."""
+        """A `Refiner`'s fields at 1/8, 1/4, 1/2 and all of the working size. The last may have a seventh: overlays."""
         start, evidence = _carry_to_time(pair.matches[-1], time)
         features = pull(pair.features, ways_to_ends(start.detach(), time), outside="zeros")
         fields, context = [start], torch.cat([evidence, *features.chunk(2)], dim=1)
         for refiner, view, bridge in zip_longest(self.refiners, pair.views, self.bridges):
+            if self.overlays and not bridge:
+                context = torch.cat([context, self.overlays.clues(view, ways_to_ends(fields[-1], time))], dim=1)
             refined, hidden = refiner(fields[-1], time, view, context)
             fields.append(refined)
             if bridge:
                 context = resize_to(bridge(hidden), refined.shape[2:])
+        if self.overlays:
+            fields[-1] = torch.cat([fields[-1], self.overlays(hidden)], dim=1)
         return fields
 
     def _per_frame(self, time: float | torch.Tensor) -> torch.Tensor:
@@ -138,11 +160,17 @@ def blend_frames(frames: torch.Tensor, fields: torch.Tensor, time: torch.Tensor)
     places += pixel_centres(size[0], size[1], frames.device)
     early, late = sample_at(frames, places, "bicubic").chunk(2)
     blend = early.lerp(late, resize_to((fields[:, 4:5] + time.logit()).sigmoid(), size))
-    if size != fields.shape[2:]:  # The network never saw these frames' finest detail, so it cannot judge it.
-        return blend
-    around = functional.pad(blend, [1] * 4, "replicate")
+    if size == fields.shape[2:]:  # Of larger frames the network never saw the finest detail, so it cannot judge it.
+        blend = _sharpen(blend, 2 * time * (1 - time) * fields[:, 5:6].tanh())
+    if fields.shape[1] > 6:
+        blend = blend.lerp(torch.lerp(*frames.chunk(2), time), resize_to(fields[:, 6:].sigmoid(), size))
+    return blend
+
+
+def _sharpen(picture: torch.Tensor, amount: torch.Tensor) -> torch.Tensor:
+    around = functional.pad(picture, [1] * 4, "replicate")
     around = around[..., :-2, 1:-1] + around[..., 2:, 1:-1] + around[..., 1:-1, :-2] + around[..., 1:-1, 2:]
-    return blend.lerp(around / 4, -2 * time * (1 - time) * fields[:, 5:].tanh())
+    return picture.lerp(around / 4, -amount)
 
 
 def _shrink_frames(frames: torch.Tensor, scale: float) -> torch.Tensor:

@@ -157,6 +157,29 @@ class Refiner(nn.Module):
         return fields, hidden
 
 
+class OverlayFinder(nn.Module):
+    """Says, as a logit for each pixel, where something stays put in front of whatever moves."""
+
+    CLUES = 4 * 4
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.output = _silent_output(width, 4)
+
+    @staticmethod
+    @torch.no_grad()
+    def clues(frames: torch.Tensor, ways: torch.Tensor) -> torch.Tensor:
+        """What each place shows and whether it changed, and whether the places that it is drawn from did."""
+        first, last = frames.chunk(2)
+        unchanged = (-12 * (first - last).abs().mean(1, keepdim=True)).exp()
+        sources = pull(unchanged.repeat(2, 1, 1, 1), resize_to(ways, frames.shape[2:])).chunk(2)
+        grey = (first + last).mean(1, keepdim=True)
+        return functional.pixel_unshuffle(torch.cat([grey, unchanged, *sources], dim=1), 2)
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return 2 * functional.pixel_shuffle(self.output(hidden), 2).float() - 4
+
+
 def ways_to_ends(fields: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
     """The motion from `time` to the first frames, then to the last."""
     return torch.cat([-time * fields[:, :2], (1 - time) * fields[:, 2:4]])

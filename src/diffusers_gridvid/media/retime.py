@@ -39,6 +39,8 @@ class Between(NamedTuple):
     before: Image.Image
     after: Image.Image
     share: float
+    seconds: float
+    """From `before` to `after`."""
 
 
 def retime(
@@ -188,7 +190,7 @@ def _place(
         start, stop = position(before), position(after)
         while tick < stop:
             share = (tick - start) / (stop - start) if moves and tick > start else 0
-            yield Between(before.image, after.image, share) if share else before.image
+            yield Between(before.image, after.image, share, after.time - before.time) if share else before.image
             tick += 1
         before, moves = after, moves_next
     if fps:

@@ -18,6 +18,7 @@ from ..pipelines.bundle import default_warp
 from .config import TrainConfig
 from .history import Lesson, describe, explain_finished
 from .networks import load_trained
+from .state import trained_weights
 from .tasks.warp import CROP, WarpTask
 from .trainer import Trainer
 
@@ -37,8 +38,8 @@ def run_warp(data: Path, output: Path, config: TrainConfig, accelerator: Acceler
     with accelerator.main_process_first():
         footage = prepare_footage(files, output / "training" / "cache")
     torch.manual_seed(config.seed)
-    warp = _starting_warp(config.base)
     state = output / "training" / "warp.safetensors"
+    warp = _starting_warp(config.base, state)
     task, budget = WarpTask(warp.train(), footage, config.width or CROP), config.stage("warp")
     trainer = Trainer(task, budget, config, accelerator, state, lesson=_lesson(footage, budget.batch_size))
     trains = trainer.step < budget.steps
@@ -62,9 +63,11 @@ def _lesson(footage: Footage, batch_size: int) -> Lesson:
     return Lesson(hashlib.sha256(keys.encode()).hexdigest(), data)
 
 
-def _starting_warp(base: str) -> WarpModel:
+def _starting_warp(base: str, state: Path) -> WarpModel:
+    if base in ("scratch", "shipped") and state.exists():  # A run keeps the layers that it began with.
+        return WarpModel(finds_overlays=any(".overlays." in name for name in trained_weights(state)))
     if base == "scratch":
-        return WarpModel()
+        return WarpModel(finds_overlays=True)
     return default_warp().float() if base == "shipped" else WarpModel.from_pretrained(base, use_safetensors=True)
 
 

@@ -10,12 +10,13 @@ from ...engine.frames import to_signal
 from ...engine.warp import FramePair, WarpModel, blend_frames
 from ...engine.warp_motion import pixel_size
 from ..trainer import Batch, Task
+from .warp_captions import random_caption
 from .warp_scenes import SceneMaker, Scenes
 
 CROP, _TEXTURE = 192, 256
 # Frames from the first to the last, and how often each is shown. Doubling a clip's rate is a gap of 2.
 _GAPS = {2: 40, 3: 14, 4: 14, 5: 8, 6: 10, 7: 4, 8: 5, 9: 3, 12: 2}
-_MOTION_WEIGHT, _SHARPNESS_WEIGHT = 0.02, 0.3
+_MOTION_WEIGHT, _SHARPNESS_WEIGHT, _OVERLAY_WEIGHT = 0.02, 0.3, 0.05
 
 
 class WarpTask(Task):
@@ -34,17 +35,21 @@ class WarpTask(Task):
         return {
             "real": torch.stack(triplets),
             "textures": torch.stack(textures),
+            "captions": torch.stack([random_caption(self.crop, rng) for _ in range(2 * count)]),
             "time": torch.tensor([*times, *times[:overlaid], *made_up[overlaid:]]),
             "seed": rng.getrandbits(63),
         }
 
-    def forward(self, real: torch.Tensor, textures: torch.Tensor, time: torch.Tensor, seed: int) -> torch.Tensor:
+    def forward(
+        self, real: torch.Tensor, textures: torch.Tensor, captions: torch.Tensor, time: torch.Tensor, seed: int
+    ) -> torch.Tensor:
         count, overlaid = len(real), len(real) // 4
         with torch.no_grad(), torch.autocast(real.device.type, enabled=False):
             scenes = SceneMaker(seed, real.device).render(to_signal(textures), time[count:], self.crop)
             real = to_signal(real)
             real[:overlaid].lerp_(scenes.top_colours[:overlaid], scenes.top_cover[:overlaid])
-            first, target, last = torch.cat([real, scenes.frames]).unbind(1)
+            ink, cover = to_signal(captions[:, :3]), captions[:, 3:] / 255
+            first, target, last = (frame.lerp(ink, cover) for frame in torch.cat([real, scenes.frames]).unbind(1))
         time = time.view(-1, 1, 1, 1)
         pair = self.warp.match(first, last)
         fields = self.warp.refine(pair, time)
@@ -52,6 +57,8 @@ class WarpTask(Task):
         for early in fields[:-1]:  # Each part should already give the right picture at its own size.
             frames, small_target = _pooled(pair.frames, like=early), _pooled(target, like=early)
             loss = loss + 0.2 * (blend_frames(frames, early, time) - small_target).abs().mean()
+        if self.warp.overlays:
+            loss = loss - _OVERLAY_WEIGHT * (cover**2 * functional.logsigmoid(fields[-1][:, 6:])).mean()
         return loss + _MOTION_WEIGHT * _motion_loss(pair, fields, scenes)
 
     def _real_triplet(self, rng: random.Random) -> tuple[torch.Tensor, float]:

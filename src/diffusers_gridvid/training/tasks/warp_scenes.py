@@ -42,10 +42,11 @@ class SceneMaker:
         moments = torch.stack([torch.zeros_like(time), time, torch.ones_like(time)], dim=1).repeat(LAYERS, 1)
         places, motion = self._trace(self._velocity(count), moments, side)
         places = self._turn(places)
-        colours = sample_at(textures, places, "bicubic", "reflection").clamp(-1, 1)
+        colours = sample_at(textures, self._repeat(places), "bicubic", "reflection").clamp(-1, 1)
         softness = torch.where(self._chance(len(depth), 0.15), self._uniform(len(depth), 2, 6), 1.2)
         cover = (sample_at(depth, places, "bilinear", "reflection") / softness + 0.5).clamp(0, 1)
-        cover = cover * self._chance(len(cover), 0.75)
+        clutter = self._uniform(count, 0.2, 1).repeat(LAYERS, 1, 1, 1)
+        cover = cover * (self._uniform(len(cover), 0, 1) < clutter)
 
         def by_layer(x: torch.Tensor) -> torch.Tensor:  # To (layer, B, moment, C, H, W).
             return x.unflatten(0, (LAYERS, count)).unflatten(3, (3, side)).transpose(2, 3)
@@ -91,15 +92,24 @@ class SceneMaker:
     def _turn(self, places: torch.Tensor) -> torch.Tensor:
         """Places in a layer's texture, which lies at its own angle and size. Half are upright, as most things are."""
         angle = self._uniform(len(places), -3.2, 3.2) * self._chance(len(places), 0.5)
-        zoom = self._log_uniform(len(places), 0.45, 0.95)
+        zoom = self._log_uniform(len(places), 0.5, 1.15)
         turned = torch.stack([-places[:, 1], places[:, 0]], dim=1)
         return zoom * angle.cos() * places + zoom * angle.sin() * turned + 0.15 * self._normal(len(places), 2, 1, 1)
 
+    def _repeat(self, places: torch.Tensor) -> torch.Tensor:
+        """Some layers repeat a strip or a patch, as fences and windows do, and so match in many wrong places."""
+        count = len(places)
+        period = self._log_uniform(count, 0.05, 0.4)
+        folded = (places.remainder(period) - period / 2).abs() * self._uniform(count, 1, 2)
+        repeats = self._chance(count, 0.14) & torch.cat([self._chance(count, 0.7), self._chance(count, 0.7)], dim=1)
+        return torch.where(repeats, folded, places)
+
     def _shape_depth(self, count: int, side: int) -> torch.Tensor:
         """How many pixels inside its layer's shapes each place is: blobs, or thin strokes such as poles and letters."""
+        fineness = torch.where(self._chance(count, 0.07), 0, 1.2)  # Some are as ragged as leaves.
         noise = sum(
             functional.interpolate(self._normal(count, 1, cells, cells), side, mode="bicubic")
-            * self._weight(count, cells)
+            * (self._log_uniform(count, 0.03, 1) / cells**fineness)
             for cells in (4, 9, 20, 44)
         )
         assert isinstance(noise, torch.Tensor)
@@ -109,9 +119,6 @@ class SceneMaker:
         strokes = self._log_uniform(count, 0.4, 3.5) - (noise - self._uniform(count, 0, 1.5)).abs() / slope
         patches = 15 * functional.interpolate(self._normal(count, 1, 5, 5), side, mode="bicubic")
         return torch.where(self._chance(count, 0.3), strokes.minimum(patches), blobs).clamp(-4, 4)
-
-    def _weight(self, count: int, cells: int) -> torch.Tensor:
-        return self._log_uniform(count, 0.03, 1) / cells**1.2
 
     def _vary_look(self, textures: torch.Tensor, depth: torch.Tensor) -> torch.Tensor:
         """Some layers are plain, as walls and skies are, and some flat with a dark outline, as cartoons are."""
