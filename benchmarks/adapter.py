@@ -8,6 +8,7 @@ resume. It leaves a contact sheet in FOLDER.
 
 import sys
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -23,16 +24,18 @@ from diffusers_gridvid.engine.settings import GridConfig
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.dataset import sprite_dataset
 from diffusers_gridvid.sprites.judge import SpriteJudge
-from diffusers_gridvid.sprites.takes import sprite_takes
-from diffusers_gridvid.sprites.world import SpriteWorld
+from diffusers_gridvid.sprites.takes import rendered_clip
+from diffusers_gridvid.sprites.vocabulary import SCENES
+from diffusers_gridvid.sprites.world import SpriteWorld, opening_take
 from diffusers_gridvid.training.config import Budget, build_config
 from diffusers_gridvid.training.examples import STILL_PATTERNS, Examples
 from diffusers_gridvid.training.launch import train
+from diffusers_gridvid.training.setup import Dataset
 from diffusers_gridvid.training.tasks.denoising import DenoisingTask
 from diffusers_gridvid.training.trainer import Trainer
 
-FOLDER, STEPS = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 700
-SUBJECTS, VIDEOS = ("fox", "crab"), 24
+FOLDER, STEPS = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1200
+SUBJECTS, MOTIONS = ("fox", "crab"), ("left", "right")
 
 
 def recolour(sprite):
@@ -40,13 +43,11 @@ def recolour(sprite):
     return Image.merge("RGBA", (green, red, blue, alpha))
 
 
-def train_adapter(sprites):
-    (FOLDER / "sprites").mkdir(parents=True, exist_ok=True)
-    for name, sprite in sprites.items():
-        sprite.save(FOLDER / "sprites" / f"{name}.png")
-    settings = {"base": str(STILL_BASE), "lora_rank": 16, "card_samples": 0, "save_every": 100}
+def train_adapter(world, takes):
+    data = Dataset("two sprites", lambda grid, seed: (rendered_clip(world, take, 28, grid.size) for take in takes))
+    settings = {"base": str(STILL_BASE), "lora_rank": 16, "card_samples": 0, "hold_back_endings": False}
     budget = {"every_stage": {"steps": STEPS, "batch_size": 8}}
-    train(sprite_dataset(FOLDER / "sprites", 300), FOLDER / "run", [settings, budget], only=["key"])
+    train(data, FOLDER / "run", [sprite_dataset().small_preset, settings, budget], only=["key"])
     return FOLDER / "run" / "adapter.safetensors"
 
 
@@ -67,9 +68,10 @@ def fine_tune(world):
 emoji = SpriteWorld.from_emoji()
 old = {name: emoji.sprite(name, 126) for name in SUBJECTS}
 new = {name: recolour(sprite) for name, sprite in old.items()}
-adapter, tuned = train_adapter(old), fine_tune(SpriteWorld(new))
+takes = [opening_take(*combination) for combination in product(SUBJECTS, MOTIONS, SCENES)]
+adapter, tuned = train_adapter(SpriteWorld(old), takes), fine_tune(SpriteWorld(new))
 judge = SpriteJudge(SpriteWorld(old | {f"new {name}": sprite for name, sprite in new.items()}))
-takes, rows = list(sprite_takes(SpriteWorld(old), VIDEOS)), []
+rows = []
 for name, model in (("base", STILL_BASE), ("fine-tune", tuned)):
     pipe, scores = load_pipeline(model, adapter=adapter), []
     pipe.set_progress_bar_config(disable=True)
@@ -84,7 +86,7 @@ for name, model in (("base", STILL_BASE), ("fine-tune", tuned)):
                 "key_frames_in_new_look": looks.count(f"new {take.subject}") / len(looks),
             }
         )
-        rows += [(f"{name}: {take.caption()}", frames[::9])] * (seed < 5)
+        rows += [(f"{name}: {take.caption()}", frames[::9])] * (seed % 5 == 0)
     report(f"adapter on the {name}", **{key: fmean(score[key] for score in scores) for key in scores[0]})
 report("adapter", megabytes=adapter.stat().st_size / 1e6)
 contact_sheet(rows).save(FOLDER / "adapter.png")

@@ -221,7 +221,9 @@ def plot(results):
         pen.line(points, colour, 2)
         for run, (x, y) in zip(runs, points, strict=True):
             pen.circle((x, y), 3, colour)
-            pen.text((x + 6, y - 3), f"{run['working_mib']:,.0f}", colour, anchor="ls", font_size=12)
+            # Peers begin at nearly one point, so their labels take turns above and below it.
+            place, anchor = (x - 6, "rt" if row % 2 else "rb") if run is runs[0] else (x + 6, "lb")
+            pen.text((place, y), f"{run['working_mib']:,.0f}", colour, anchor=anchor, font_size=12)
     picture.save("memory.png")
 
 
