@@ -62,7 +62,7 @@ def stack_frames(frames: Iterable[Image.Image]) -> torch.Tensor:
 
 def to_signal(frames: torch.Tensor) -> torch.Tensor:
     """From uint8 to the range -1 to 1 that a VAE takes."""
-    return (frames / 127.5).sub_(1)
+    return frames.to(torch.float32, copy=True).div_(127.5).sub_(1)
 
 
 def unpack_image(grid: Image.Image, layout: Layout) -> torch.Tensor:

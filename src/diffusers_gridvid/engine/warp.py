@@ -163,7 +163,9 @@ def blend_frames(frames: torch.Tensor, fields: torch.Tensor, time: torch.Tensor)
     if size == fields.shape[2:]:  # Of larger frames the network never saw the finest detail, so it cannot judge it.
         blend = _sharpen(blend, 2 * time * (1 - time) * fields[:, 5:6].tanh())
     if fields.shape[1] > 6:
-        blend = blend.lerp(torch.lerp(*frames.chunk(2), time), resize_to(fields[:, 6:].sigmoid(), size))
+        (first, last), stays = frames.chunk(2), resize_to(fields[:, 6:].sigmoid(), size)
+        # In place, since at 1080p getting fresh memory takes longer than the arithmetic.
+        blend.mul_(1 - stays).addcmul_(first, stays * (1 - time)).addcmul_(last, stays * time)
     return blend
 
 
