@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from miniatures import moving_square
+from PIL import ImageOps
 
 from diffusers_gridvid import read_video, write_video
 
@@ -29,6 +30,16 @@ def test_no_evaluations_videos_count_as_references(gridvid, checkpoint):
     for output in ("real/first", "real/first", "real/second"):
         gridvid("evaluate", checkpoint, "--reference", "real", "--frames", 4, "-o", output, *NO_NETWORKS)
         assert (results(output)["settings"]["count"], results(output)["settings"]["reference_count"]) == (2, 2)
+
+
+def test_a_checkpoints_references_lose_their_bars_as_training_clips_do(gridvid, checkpoint):
+    scores = []
+    for folder, bar in (("plain", 0), ("barred", 24)):
+        frames = [ImageOps.expand(frame, (bar, 0)) for frame in moving_square(4, (48, 64))]
+        write_video(frames, Path(folder, "clip.mp4")).with_suffix(".txt").write_text("a square")
+        gridvid("evaluate", checkpoint, "--reference", folder, "--frames", 4, *NO_NETWORKS)
+        scores.append(results()["reference_scores"]["motion"])
+    assert scores[1] == pytest.approx(scores[0], rel=0.05)
 
 
 def test_videos_are_drawn_again_only_after_a_change(gridvid, checkpoint):

@@ -100,6 +100,7 @@ def _join_team(args: argparse.Namespace) -> "Team":
 def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
     import torch
 
+    from ..data.framing import without_bars
     from ..data.sources import find_clips
     from ..devices import best_device
     from ..evaluation.evaluate import Evaluation
@@ -108,7 +109,11 @@ def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
     from ..evaluation.report import as_text
 
     def references() -> Iterable["Clip"]:
-        return evaluation.usable(find_clips(args.reference, default_caption="")) if args.reference else ()
+        clips = evaluation.usable(find_clips(args.reference, default_caption="")) if args.reference else ()
+        if is_folder:
+            return clips
+        # As training sees them. Scores are kept by identity, so that must tell the two apart.
+        return (replace(without_bars(clip), identity=f"{clip.identity} without bars") for clip in clips)
 
     def load_networks() -> Networks:
         chosen = {name: getattr(args, name) for name in _NETWORKS if getattr(args, name)}
