@@ -1,5 +1,6 @@
 """The shipped warp network, slow motion with it, and its training."""
 
+import json
 import random
 from pathlib import Path
 
@@ -95,6 +96,17 @@ def test_a_pan_is_followed_and_stays_sharp(working_pixels):
     assert to_last[0, 0].median() == pytest.approx(-10, abs=0.25)
 
 
+def test_thin_lettering_stays_whole_over_a_fast_pan(warp):
+    frames = [frame.point(lambda level: level // 2) for frame in pan([20, 32, 44])]
+    ink = Image.new("L", frames[0].size)
+    ImageDraw.Draw(ink).text((8, 40), "00:12:45 Finish line", 255, font_size=14)
+    for frame in frames:
+        frame.paste("white", mask=ink)
+    first, truth, last = to_signal(stack_frames(frames)).split(1)
+    errors = (warp(first, last, 0.5) - truth).abs().mean(1)[0] * 127.5
+    assert errors[np.asarray(ink) > 200].mean() < 12 and errors.mean() < 5
+
+
 def test_frames_past_the_limit_are_refused_at_once(warp):
     huge = torch.zeros(1, 3, 1, 1).expand(1, 3, 9000, 9000)
     with pytest.raises(ValueError, match="limit is 8K"):
@@ -170,3 +182,17 @@ def test_training_on_uncaptioned_clips_gives_a_network_to_use(gridvid, tmp_path)
     write_video(moving_square(3), "in.mp4")
     gridvid("interpolate", "in.mp4", "--warp", "mine", "-o", "out.mp4")
     assert len(list(read_video("out.mp4"))) == 7
+
+
+def test_training_that_began_without_the_overlay_finder_goes_on_without_it(gridvid, monkeypatch):
+    write_video(pan(range(0, 60, 5)), "clips/pan.mp4")
+    command = "train", "clips", "--recipe", "warp", "--batch-size", 2, "--width", 64, "-o", "mine"
+    with monkeypatch.context() as patch:
+        patch.setattr("diffusers_gridvid.training.warp_run.default_warp", WarpModel)
+        gridvid(*command, "--steps", 1)
+    gridvid(*command, "--steps", 2)
+    config = json.loads(Path("mine/config.json").read_text())
+    assert config.pop("finds_overlays") is False
+    Path("mine/config.json").write_text(json.dumps(config))  # As 0.3.0 wrote it.
+    first, last = to_signal(stack_frames(pan([0, 4]))).split(1)
+    assert WarpModel.from_pretrained("mine")(first, last, 0.5).shape == first.shape
