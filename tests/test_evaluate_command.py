@@ -87,7 +87,7 @@ def test_kinds_of_in_betweens_are_compared(gridvid, checkpoint):
     assert scores["whole_psnr_diffusion"] == pytest.approx(own["scores"]["whole_psnr_model"])
     # The miniature's UNet is random, and the warp only moves true pixels.
     assert scores["whole_colour_warp"] < scores["whole_colour_diffusion"]
-    assert scores["fine_psnr_mixed"] == pytest.approx(scores["fine_psnr_warp"])
+    assert scores["fine_psnr_mixed"] == pytest.approx(scores["fine_psnr_warp"], abs=0.05)  # Only paths differ.
 
 
 def test_an_evaluation_of_the_first_release_opens(gridvid):

@@ -136,6 +136,13 @@ def test_a_sudden_stop_does_not_overshoot(pipe):
     assert decibels([slow[3]], pan([21])) > 33
 
 
+def test_motion_before_a_pause_does_not_bend_what_follows(pipe):
+    clip = [
+        TimedFrame(frame, time / 12, 1 / 12) for frame, time in zip(pan([0, 2, 14, 40]), (0, 1, 30, 31), strict=True)
+    ]
+    assert decibels([pipe.interpolate(clip, 2).frames[0][59]], pan([8])) > 33
+
+
 def test_repeated_frames_do_not_stutter(pipe):
     on_twos = pan([0, 0, 8, 8, 16, 16, 24, 24])
     assert decibels(pipe.interpolate(on_twos, 2).frames[0][:13], pan(range(0, 25, 2))) > 33

@@ -65,6 +65,8 @@ def draw_betweens(plan: Iterable[Image.Image | Between], warp: WarpModel) -> Ite
             yield item
         if not waiting:
             waiting.extend(islice(items, 1))
+        if waiting and waiting[0] is item:  # A frame that is held ends the motion that led to it.
+            before = None
 
 
 def _gather_gaps(plan: Iterable[Image.Image | Between], warp: WarpModel) -> Iterator[Image.Image | SlowGap]:
