@@ -226,6 +226,31 @@ def test_a_4x4_model_learns_from_sprites(train, sprite_folder):
     assert pipe.interpolation_unet is None and len(pipe.key_grid("a kite").frames[0]) == 16
 
 
+def test_the_key_unet_learns_the_schedule_that_it_is_sampled_on(train, monkeypatch):
+    learnt, build = [], DenoisingTask.__init__
+
+    def spy(task, *parts):
+        build(task, *parts)
+        learnt.append(task.schedule.alphas_cumprod)
+
+    def schedules(folder):
+        pipe = load_pipeline(folder)
+        return torch.stack([pipe.scheduler.alphas_cumprod, pipe.interpolation_scheduler.alphas_cumprod])
+
+    monkeypatch.setattr(DenoisingTask, "__init__", spy)
+    train("--set", "betas=[0.001, 0.015]")
+    assert torch.equal(schedules("out"), torch.stack(learnt))
+    assert torch.allclose(learnt[0], (1 - torch.linspace(0.001, 0.015, 1000)).cumprod(0))
+    assert "betas was" in train("--set", "betas=[0.001, 0.02]", fails=True)
+    train(base="out", output="tuned")
+    assert torch.equal(schedules("tuned"), schedules("out"))
+
+
+def test_the_paper_recipe_learns_from_sprites(train, sprite_folder):
+    train("--recipe", "paper", "--set", "sprite_clips=5", data=f"sprites:{sprite_folder}")
+    assert len(load_pipeline("out")("a kite", 1).frames[0]) == 1
+
+
 def test_a_sprite_world_from_scratch_declares_its_domain_until_it_is_fine_tuned(train, sprite_folder):
     train("--set", "sprite_clips=24", data=f"sprites:{sprite_folder}", base="scratch")
     with pytest.raises(ValueError, match="only these: kite, nut, tent"):

@@ -139,6 +139,20 @@ def test_a_run_of_the_first_release_resumes(train, release, python, clip_folder,
     assert "not recorded up to step 2, then 4 clips" in Facts.load(OUT).data
 
 
+def test_a_sprite_run_of_the_first_release_goes_on_drawing_as_it_learnt_to(
+    train, release, python, sprite_folder, stock_folder
+):
+    command = "import sys; from diffusers_gridvid.cli import main; sys.exit(main(sys.argv[1:]))"
+    data, few = f"sprites:{sprite_folder}", ("--set", "sprite_clips=12")
+    arguments = "train", data, "-o", OUT, "--base", stock_folder, *QUICK, *few
+    python(command, *arguments, package=True, PYTHONPATH=str(release / "src"))
+    before, noise = weights(OUT), load_pipeline(OUT).scheduler.alphas_cumprod
+    train("--steps", 3, *few, data=data, size=[])
+    pipe = load_pipeline(OUT)
+    assert changed(weights(OUT), before) and not pipe.grid_config.first_cell_first
+    assert pipe.scheduler.alphas_cumprod.equal(noise)
+
+
 def test_the_warp_recipe_keeps_the_same_promises(train, gridvid):
     write_video(moving_square(9, (64, 64)), Path("footage/a.mp4"))
 

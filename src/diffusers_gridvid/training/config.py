@@ -2,7 +2,7 @@
 
 from functools import reduce
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
@@ -68,6 +68,8 @@ class TrainConfig(_Settings):
     """Sampling settings for the checkpoint to store. They win over measured ones."""
     sampler: dict[str, Any] = {}
     """Settings of the `fast` recipe's key scheduler, a `DPMSolverMultistepScheduler`."""
+    betas: list[Annotated[float, Field(gt=0, lt=1)]] | None = Field(None, min_length=2, max_length=2)
+    """The first and last beta of a linear noise schedule, which a `fast` key UNet learns in place of its base's."""
     hold_back_endings: bool = True
     """With fewer than 20 clips, keep the ends of a few out of training, to measure on."""
     calibration_gaps: NonNegativeInt = 8

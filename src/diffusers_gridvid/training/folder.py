@@ -10,11 +10,11 @@ from typing import Any
 from ..media.files import BusyError, claim, is_scratch, replacing, sweep
 from .config import TrainConfig
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 NETWORKS = ("key", "interpolation", "fine", "next_key", "turbo", "warp")
 _RECORD = "training/run.json"
-_FIXED = {"base", "vae", "recipe", "seed", "previous_grid", "freeze", "lora_rank", "optimizer"}
-_FORMAT_1_FACTS = {"vae": None, "first_cell_first": False}
+_FIXED = {"base", "vae", "recipe", "seed", "previous_grid", "freeze", "lora_rank", "optimizer", "betas"}
+_OLDER_FORMATS_FACTS = {"vae": None, "first_cell_first": False, "betas": None}
 
 Record = dict[str, Any]
 """What a run has learnt depends on these, so they cannot change when it resumes. Budgets and rates can."""
@@ -78,7 +78,7 @@ def _claim_networks(output: Path, networks: Iterable[str]) -> Iterator[None]:
 def _read_record(output: Path) -> Record:
     if not (output / _RECORD).exists():
         return {}
-    stored = _FORMAT_1_FACTS | json.loads((output / _RECORD).read_text())
+    stored = _OLDER_FORMATS_FACTS | json.loads((output / _RECORD).read_text())
     if stored["format"] > RUN_FORMAT:
         raise ValueError(f"{output} was written by a newer diffusers-gridvid. Upgrade to resume it.")
     return stored

@@ -147,8 +147,7 @@ class Run:
         if name == "turbo":
             unet = self.finished_unet("key")
         else:
-            base = self.shared
-            has_own = base.grid_config.recipe == self.grid.recipe and getattr(base, COMPONENTS[name]) is not None
+            has_own = self._base_has(name)
             unet = load_unet(self.source, COMPONENTS[name] if has_own else "unet", self.weight_dtype)
             if not has_own and name != "key":
                 widen(unet, labelled=self.recipe.shares_window_unet)
@@ -164,9 +163,13 @@ class Run:
         """Those that take the place of the base's."""
         if not self.recipe.shares_window_unet:
             return {}
-        base = self.shared.scheduler
-        key = DPMSolverMultistepScheduler.from_config(base.config, **self.config.sampler)
-        return {"scheduler": key, "interpolation_scheduler": window_scheduler(base)}
+        base, settings = self.shared.scheduler, self.config.sampler
+        if self.config.betas:
+            start, end = self.config.betas
+            settings = {**settings, "beta_schedule": "linear", "beta_start": start, "beta_end": end}
+        key = DPMSolverMultistepScheduler.from_config(base.config, **settings)
+        windows = self.shared.interpolation_scheduler if self._base_has("interpolation") else window_scheduler(base)
+        return {"scheduler": key, "interpolation_scheduler": windows}
 
     def assemble(self, grid: GridConfig, **unets: UNet2DConditionModel) -> VideoPipeline:
         """A composite from the base's other components and just these UNets."""
@@ -177,6 +180,11 @@ class Run:
         if "force_zeros_for_empty_prompt" in pipe.config:  # Training drops a caption by encoding the empty one.
             pipe.register_to_config(force_zeros_for_empty_prompt=False)
         return pipe
+
+    def _base_has(self, name: str) -> bool:
+        """Whether it has a UNet that has learnt this very role."""
+        base = self.shared
+        return base.grid_config.recipe == self.grid.recipe and getattr(base, COMPONENTS[name]) is not None
 
     def _unet_trainer(self, name: str) -> Trainer:
         unet, accelerator = self.starting_unet(name), self.accelerator

@@ -27,6 +27,8 @@ from .miniature import borrowed_vae, miniature_vae
 from .networks import COMPONENTS
 
 _SMALL_PARAMETERS = 50e6
+# How a `fast` key UNet draws. Once it has learnt one way, in its base or in this run, no preset changes that.
+_KEY_UNET_HABITS = ("first_cell_first", "betas")
 
 
 @dataclass(frozen=True)
@@ -116,10 +118,13 @@ def make_setup(data: Dataset, layers: Sequence[dict[str, Any]] = (), resumed: Re
     inherited = base.grid_config if base else GridConfig("stock", 128, 128)
     small = base is None or base.unet.num_parameters() < _SMALL_PARAMETERS
     presets = [recipe, "small"] if small else [recipe]
-    config = build_config(presets, data.small_preset if small else {}, {"base": name}, *layers)
+    draws_grids, suited = Recipe.of(inherited).draws_grids, data.small_preset if small else {}
+    if draws_grids or recipe != "fast":
+        suited = {key: value for key, value in suited.items() if key not in _KEY_UNET_HABITS}
+    begun = {key: resumed[key] for key in _KEY_UNET_HABITS} if resumed else {}
+    config = build_config(presets, suited, begun, {"base": name}, *layers)
 
     # A base that knew more than this data shows goes on knowing it.
-    draws_grids = Recipe.of(inherited).draws_grids
     knows_little = inherited.domain is not None or (small and not draws_grids)
     grid = _geometry(config, inherited, small, data.domain if knows_little else None)
     if sizes and recipe == "fast" and not (config.width or config.height or draws_grids):
@@ -166,6 +171,8 @@ def _check_settings(config: TrainConfig, recipe: Recipe, base: VideoPipeline | N
         recipe.sampling(preset)
     if recipe.config.first_cell_first and not recipe.holds_cells:
         raise ValueError("first_cell_first needs the fast recipe, whose key UNet can hold a cell.")
+    if config.betas and not recipe.holds_cells:
+        raise ValueError("betas needs the fast recipe, whose key UNet has a scheduler of its own.")
     for prompt in config.sample_prompts if recipe.config.domain else ():
         Domain(recipe.config.domain or {}).check_subject(prompt)
     if config.vae and base:
