@@ -19,8 +19,8 @@ from diffusers_gridvid.evaluation.networks import Networks
 from diffusers_gridvid.evaluation.output import claim_output
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.dataset import sprite_dataset
-from diffusers_gridvid.sprites.scoring import sprite_suite
-from diffusers_gridvid.sprites.takes import rendered_clip, sprite_takes
+from diffusers_gridvid.sprites.scoring import rendered_clip, sprite_suite
+from diffusers_gridvid.sprites.takes import sprite_takes
 from diffusers_gridvid.sprites.world import SpriteWorld
 from diffusers_gridvid.training.networks import COMPONENTS
 from diffusers_gridvid.training.run import Run
@@ -72,7 +72,7 @@ def train(folder, name):
 
 def best_window_steps(pipe, world):
     """So that no variant loses for being sampled as suits another."""
-    clips = [rendered_clip(world, take, 28, pipe.grid_config.size) for take in sprite_takes(world, 2)]
+    clips = [rendered_clip(world, take, 28, pipe.grid_config.size) for take in sprite_takes(world.tiles, 2)]
     psnr = {
         steps: score_in_betweens(pipe, clips, None, {"model": {**UNGUIDED, "interpolation_steps": steps}})[
             "coarse_psnr_model"

@@ -22,11 +22,12 @@ from diffusers_gridvid import KeyGridPipeline, load_pipeline
 from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.engine.settings import GridConfig
 from diffusers_gridvid.media.sheets import contact_sheet
-from diffusers_gridvid.sprites.dataset import sprite_dataset
+from diffusers_gridvid.sprites.excerpts import training_clips
 from diffusers_gridvid.sprites.judge import SpriteJudge
-from diffusers_gridvid.sprites.takes import rendered_clip
+from diffusers_gridvid.sprites.scoring import rendered_clip
+from diffusers_gridvid.sprites.takes import Take
 from diffusers_gridvid.sprites.vocabulary import SCENES
-from diffusers_gridvid.sprites.world import SpriteWorld, opening_take
+from diffusers_gridvid.sprites.world import SpriteWorld
 from diffusers_gridvid.training.config import Budget, build_config
 from diffusers_gridvid.training.examples import STILL_PATTERNS, Examples
 from diffusers_gridvid.training.launch import train
@@ -35,7 +36,18 @@ from diffusers_gridvid.training.tasks.denoising import DenoisingTask
 from diffusers_gridvid.training.trainer import Trainer
 
 FOLDER, STEPS = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1200
-SUBJECTS, MOTIONS = ("fox", "crab"), ("left", "right")
+SUBJECTS, STARTS = ("fox", "crab"), {"left": 88, "right": 40}
+# Each caption has one video, so most of it is learnt from pure noise, with no first cell to follow.
+SETTINGS = {
+    "base": str(STILL_BASE),
+    "lora_rank": 16,
+    "held_cells": 2,
+    "card_samples": 0,
+    "hold_back_endings": False,
+    "sampler": {"algorithm_type": "sde-dpmsolver++", "solver_order": 1},
+    "presets": {"default": {"num_inference_steps": 8, "guidance_scale": 1.5}},
+    "every_stage": {"steps": STEPS, "batch_size": 8, "learning_rate": 2e-3, "terminal_share": 0.3, "layout_weight": 2},
+}
 
 
 def recolour(sprite):
@@ -45,9 +57,7 @@ def recolour(sprite):
 
 def train_adapter(world, takes):
     data = Dataset("two sprites", lambda grid, seed: (rendered_clip(world, take, 28, grid.size) for take in takes))
-    settings = {"base": str(STILL_BASE), "lora_rank": 16, "card_samples": 0, "hold_back_endings": False}
-    budget = {"every_stage": {"steps": STEPS, "batch_size": 8}}
-    train(data, FOLDER / "run", [sprite_dataset().small_preset, settings, budget], only=["key"])
+    train(data, FOLDER / "run", [SETTINGS], only=["key"])
     return FOLDER / "run" / "adapter.safetensors"
 
 
@@ -55,7 +65,7 @@ def fine_tune(world):
     """Every weight of the base's UNet, on single frames."""
     accelerator, grid = Accelerator(mixed_precision=MIXED_PRECISION), GridConfig(width=128, height=128, side=1)
     base = StableDiffusionPipeline.from_pretrained(STILL_BASE, dtype=torch.float32).to(accelerator.device)
-    shots = prepare(lambda: world.clips(90), FOLDER / "cache", grid, base.vae, accelerator).training
+    shots = prepare(lambda: training_clips(world, 90), FOLDER / "cache", grid, base.vae, accelerator).training
     budget = Budget(steps=200, batch_size=12, learning_rate=3e-4, timestep_shift=2)
     stage = KeyGridPipeline(**base.components, grid_config=asdict(grid))
     config = build_config(["fast", "small"], {"base": "scratch", "optimizer": "adamw", "ema_decay": 0})
@@ -68,7 +78,7 @@ def fine_tune(world):
 emoji = SpriteWorld.from_emoji()
 old = {name: emoji.sprite(name, 126) for name in SUBJECTS}
 new = {name: recolour(sprite) for name, sprite in old.items()}
-takes = [opening_take(*combination) for combination in product(SUBJECTS, MOTIONS, SCENES)]
+takes = [Take(subject, motion, scene, STARTS[motion]) for subject, motion, scene in product(SUBJECTS, STARTS, SCENES)]
 adapter, tuned = train_adapter(SpriteWorld(old), takes), fine_tune(SpriteWorld(new))
 judge = SpriteJudge(SpriteWorld(old | {f"new {name}": sprite for name, sprite in new.items()}))
 rows = []

@@ -22,8 +22,9 @@ from transformers import CLIPImageProcessorPil, CLIPVisionConfig, CLIPVisionMode
 from diffusers_gridvid import load_pipeline, read_video, write_video
 from diffusers_gridvid.engine.frames import stack_frames, to_signal
 from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.takes import Take, opening_take
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
-from diffusers_gridvid.sprites.world import SpriteWorld, opening_take
+from diffusers_gridvid.sprites.world import SpriteWorld
 from diffusers_gridvid.training.config import Budget, build_config
 from diffusers_gridvid.training.trainer import Task, Trainer
 
@@ -31,7 +32,10 @@ FOLDER, WORLD, KEYS = Path(sys.argv[1]), SpriteWorld.from_emoji(), (0, 9, 18, 27
 
 
 class AddOnTask(Task):
-    """The key grid's loss at heavy noise. `example` gives a prompt, four frames, and what `predict` also takes."""
+    """The loss at heavy noise of the starter's two passes: the first cell alone, and the grid that holds it.
+
+    `example` gives a prompt, four frames, and what `predict` also takes.
+    """
 
     def __init__(self, pipe, networks, example, predict, pure_share=0.2):
         super().__init__()
@@ -45,9 +49,10 @@ class AddOnTask(Task):
 
     def draw(self, size, rng, progress):
         prompts, frames, extras = zip(*(self.example(rng) for _ in range(size)), strict=True)
+        count = rng.choice((1, 1, len(KEYS)))
         return {
             "prompts": list(prompts),
-            "pixels": to_signal(torch.stack([stack_frames(cells) for cells in frames], dim=1)),
+            "pixels": to_signal(torch.stack([stack_frames(cells[:count]) for cells in frames], dim=1)),
             "extras": torch.stack(extras) if extras[0] is not None else None,
             "timesteps": torch.tensor([self.timestep(rng) for _ in range(size)]),
             "noise": torch.randn(size, *self.codec.grid_shape, generator=seeded(rng.getrandbits(63))),
@@ -56,9 +61,13 @@ class AddOnTask(Task):
     def forward(self, prompts, pixels, extras, timesteps, noise):
         with torch.no_grad():
             clean = self.codec.to_grid(torch.stack([self.codec.encode(cell) for cell in pixels]))
-        inputs = self.schedule.add_noise(clean, noise, timesteps), timesteps, self.embed(prompts).states
-        velocity = self.predict(inputs, extras).sample.float()
-        return (velocity - self.schedule.get_velocity(clean, noise, timesteps)).square().mean()
+        noise = noise[..., : clean.shape[2], : clean.shape[3]]
+        held = torch.zeros_like(clean, dtype=torch.bool)
+        if len(pixels) > 1:
+            held[..., : clean.shape[2] // 2, : clean.shape[3] // 2] = True
+        noisy = torch.where(held, clean, self.schedule.add_noise(clean, noise, timesteps))
+        velocity = self.predict((noisy, timesteps, self.embed(prompts).states), extras).sample.float()
+        return (velocity - self.schedule.get_velocity(clean, noise, timesteps))[~held].square().mean()
 
 
 def frozen_starter():
@@ -71,7 +80,7 @@ def frozen_starter():
 
 def fit(name, task, steps, rate, optimizer="muon"):
     config = build_config(["fast", "small"], {"base": "starter", "ema_decay": 0, "optimizer": optimizer})
-    stage = Budget(steps=steps, batch_size=6, learning_rate=rate)
+    stage = Budget(steps=steps, batch_size=8, learning_rate=rate)
     Trainer(task, stage, config, ACCELERATOR, FOLDER / "training" / f"{name}.safetensors").run()
 
 
@@ -81,7 +90,7 @@ def save(weights, path):
 
 
 def any_take(rng, subjects):
-    return opening_take(rng.choice(subjects), rng.choice(list(MOTIONS)), rng.choice(list(SCENES)))
+    return opening_take(rng.choice(subjects), rng.choice(list(MOTIONS)), rng.choice(list(SCENES)), rng)
 
 
 def key_frames(take):
@@ -89,12 +98,12 @@ def key_frames(take):
 
 
 def lora():
-    """Teaches a new path: along the ground."""
+    """Teaches one path, whatever the seed: along the ground."""
     pipe = frozen_starter()
     pipe.unet.add_adapter(LoraConfig(r=8, lora_alpha=8, target_modules=["conv1", "conv2", "time_emb_proj"]))
 
     def example(rng):
-        take = replace(opening_take("fox", "left", rng.choice(list(SCENES))), y=80)
+        take = Take("fox", "left", rng.choice(list(SCENES)), x=88, y=88)
         return take.caption(), key_frames(take), None
 
     fit("lora", AddOnTask(pipe, [pipe.unet], example, lambda inputs, _: pipe.unet(*inputs)), 200, 3e-3, "adamw")
@@ -136,12 +145,13 @@ def controlnet():
     )
 
     def example(rng):
-        take = replace(any_take(rng, list(WORLD.tiles)), motion="left")
+        take = Take(rng.choice(list(WORLD.tiles)), "left", rng.choice(list(SCENES)))
         takes = [replace(take, x=rng.randrange(40, 89, 8), y=rng.randrange(40, 89, 8)) for _ in KEYS]
         control = pipe.recipe.layout.pack(list(stack_frames(spot(t.x, t.y) for t in takes) / 255))
         return take.caption(), [WORLD.render(each, 0) for each in takes], control
 
     def predict(inputs, control):
+        control = control[..., : 8 * inputs[0].shape[2], : 8 * inputs[0].shape[3]]  # The first cell may be alone.
         down, mid = network(*inputs, controlnet_cond=control, return_dict=False)
         return pipe.unet(*inputs, down_block_additional_residuals=down, mid_block_additional_residual=mid)
 
@@ -179,7 +189,7 @@ def ip_adapter():
     encoder.save_pretrained(FOLDER / "image_encoder")
     weights = {f"image_proj.{key.replace('image_embeds', 'proj')}": w for key, w in projector.state_dict().items()}
     weights |= {f"ip_adapter.1.{key.replace('.0.', '.')}": w for key, w in attention.state_dict().items()}
-    WORLD.render(opening_take("car", "left", "sunset"), 9).save(FOLDER / "picture.png")
+    WORLD.render(Take("car", "left", "sunset"), 9).save(FOLDER / "picture.png")
     file = save(weights, FOLDER / "ip-adapter.safetensors")
     return ["a turtle moving right", "--ip-adapter", file, "--ip-adapter-image", FOLDER / "picture.png"]
 

@@ -21,7 +21,7 @@ from diffusers_gridvid.sprites.world import SpriteWorld
 
 PIPE, WORLD = load_pipeline(), SpriteWorld.from_emoji()
 PIPE.set_progress_bar_config(disable=True)
-JUDGE, TAKES = SpriteJudge(WORLD), list(sprite_takes(WORLD, 20))
+JUDGE, TAKES = SpriteJudge(WORLD), list(sprite_takes(WORLD.tiles, 20))
 PROMPTS = [take.caption() for take in TAKES]
 
 

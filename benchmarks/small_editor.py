@@ -24,9 +24,9 @@ from diffusers_gridvid.evaluation.scoring import as_video
 from diffusers_gridvid.grid.layout import Layout
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.judge import SpriteJudge
-from diffusers_gridvid.sprites.takes import sprite_takes
+from diffusers_gridvid.sprites.takes import is_held_out, opening_take, sprite_takes
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
-from diffusers_gridvid.sprites.world import SpriteWorld, is_held_out, opening_take
+from diffusers_gridvid.sprites.world import SpriteWorld
 from diffusers_gridvid.training.config import Budget, build_config
 from diffusers_gridvid.training.networks import load_trained
 from diffusers_gridvid.training.trainer import Task, Trainer
@@ -46,7 +46,7 @@ class EditorTask(Task):
     def draw(self, size, rng, progress):
         grids, scenes = [], rng.choices(list(INSTRUCTIONS), k=size)
         for scene in scenes:
-            take, start = opening_take(*rng.choice(TRIPLES)), rng.choice((9, 9, 36, 63))
+            take, start = opening_take(*rng.choice(TRIPLES), rng), rng.choice((9, 9, 36, 63))
             for shown in (take, replace(take, scene=scene)):
                 cells = stack_frames(WORLD.render(shown, frame) for frame in (0, start, start + 9, start + 18))
                 grids.append(self.codec.layout.pack(list(to_signal(cells))))
@@ -83,7 +83,7 @@ def train_editor():
 editor, pipe, judge, rows, right = train_editor(), load_pipeline(), SpriteJudge(WORLD), [], []
 pipe.set_progress_bar_config(disable=True)
 flickers, noise = [], seeded()
-for take in [take for take in sprite_takes(WORLD, 60) if take.scene != "night"][:12]:
+for take in [take for take in sprite_takes(WORLD.tiles, 60) if take.scene != "night"][:12]:
     source = [WORLD.render(take, frame) for frame in range(37)]
     options = {
         "editor": editor,

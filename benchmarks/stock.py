@@ -59,7 +59,7 @@ zero = TextToVideoZeroPipeline(
 )
 for each in (pipe, zero):
     each.set_progress_bar_config(disable=True)
-judge, takes, rows = SpriteJudge(WORLD), list(sprite_takes(WORLD, 12)), []
+judge, takes, rows = SpriteJudge(WORLD), list(sprite_takes(WORLD.tiles, 12)), []
 same_subject, motion, flicker, their_flicker = [], [], [], []
 for number, move in enumerate(MOVES):
     prompts = [take.caption(motion=False) for take in takes[number :: len(MOVES)]]

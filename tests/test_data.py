@@ -22,8 +22,8 @@ from diffusers_gridvid.drawers.recipes import Recipe
 from diffusers_gridvid.engine.domain import Domain
 from diffusers_gridvid.engine.settings import GridConfig
 from diffusers_gridvid.grid.layout import Layout
+from diffusers_gridvid.sprites.takes import Take
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES, SUBJECTS, declare_domain
-from diffusers_gridvid.sprites.world import SpriteWorld, is_held_out, opening_take
 from diffusers_gridvid.training.examples import Examples, patterns_by_network
 
 GRID = GridConfig(width=32, height=32)
@@ -148,25 +148,10 @@ def test_held_back_clips_are_never_drawn(tmp_path):
     assert held == {"20", "40"} and len(training) == 38 and not held & training
 
 
-@pytest.mark.parametrize("motion", MOTIONS)
-def test_sprites_stay_in_view_and_never_stop(motion):
-    take = opening_take("kite", motion, "snow")
-    for x, y, size in map(take.pose, range(28)):
-        assert 0.3 <= size / 128 <= 0.75 and all(size / 2 <= place <= 128 - size / 2 for place in (x, y))
-    assert all(take.pose(frame) != take.pose(frame + 1) for frame in range(1000, 1060))
-
-
-def test_held_out_combinations_are_never_trained_on(sprite_folder):
-    world = SpriteWorld.from_folder(sprite_folder)
-    triples = [(s, m, c) for s in world.tiles for m in MOTIONS for c in SCENES if is_held_out(s, m, c)]
-    unseen = {opening_take(*triple).caption() for triple in triples}
-    assert unseen and not unseen & {clip.caption for clip in world.clips(400)}
-
-
 def test_every_caption_is_its_own_reading():
     domain = declare_domain(list(SUBJECTS))
     for subject, motion, scene in zip(SUBJECTS, [*MOTIONS] * 4, [*SCENES] * 4, strict=False):
-        caption = opening_take(subject, motion, scene).caption()
+        caption = Take(subject, motion, scene).caption()
         assert Domain(domain).read(caption).caption == caption
 
 

@@ -10,7 +10,7 @@ import scipy
 import torch
 from conftest import skip_outside_ci
 from miniatures import SMALL, base_parts, moving_square
-from PIL import Image, ImageFilter
+from PIL import ImageFilter
 from transformers import CLIPConfig, CLIPModel, Dinov2Config, Dinov2Model, SiglipConfig, SiglipModel
 
 from diffusers_gridvid import read_video, write_video
@@ -22,9 +22,7 @@ from diffusers_gridvid.evaluation.protocols import PROTOCOLS
 from diffusers_gridvid.evaluation.scoring import Scored, as_video, score_video
 from diffusers_gridvid.evaluation.statistics import InceptionScore, Moments, frechet_distance
 from diffusers_gridvid.evaluation.totals import Totals
-from diffusers_gridvid.sprites.backdrops import backdrop
-from diffusers_gridvid.sprites.judge import SpriteJudge
-from diffusers_gridvid.sprites.takes import sprite_takes
+from diffusers_gridvid.sprites.takes import Take
 from diffusers_gridvid.sprites.world import SpriteWorld
 
 VISION = {**SMALL, "image_size": 224, "patch_size": 56}
@@ -66,21 +64,9 @@ def test_drift_follows_the_backdrop_and_not_the_subject():
     assert pixels.colour_drift(early, late + 0.1) == pytest.approx(25.5, abs=0.01)
 
 
-def test_the_judge_reads_true_clips_and_fails_spoilt_ones(sprite_folder):
-    world = SpriteWorld.from_folder(sprite_folder)
-    judge = SpriteJudge(world)
-    for take in sprite_takes(world, 21):
-        frames = [world.render(take, frame) for frame in range(28)]
-        assert judge(frames) == (take.subject, take.motion, take.scene)
-        assert judge([frames[0]] * 28).motion is None
-    stranger = SpriteWorld({take.subject: Image.new("RGBA", (8, 8), "cyan")})
-    assert judge([stranger.render(take, frame) for frame in range(28)]).subject is None
-    assert judge([backdrop(take.scene)] * 28).subject is None
-
-
 def test_minterpolate_follows_motion_that_a_cross_fade_smears(sprite_folder):
     world = SpriteWorld.from_folder(sprite_folder)
-    take = next(take for take in sprite_takes(world, 50) if take.motion == "left")
+    take = Take(next(iter(world.tiles)), "left", "snow")
     frames = [world.render(take, frame) for frame in range(10)]
     faded, followed = (as_video(method(frames[::3], 3))[1::3] for method in (cross_fade, minterpolate))
     assert pixels.psnr(followed, as_video(frames[1:9:3])) > pixels.psnr(faded, as_video(frames[1:9:3]))

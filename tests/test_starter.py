@@ -48,7 +48,7 @@ def test_its_budget_of_unet_calls(preset, most):
 
 
 def test_it_draws_what_is_asked(starter, emoji_world):
-    takes, judge = list(sprite_takes(emoji_world, 20)), SpriteJudge(emoji_world)
+    takes, judge = list(sprite_takes(emoji_world.tiles, 20)), SpriteJudge(emoji_world)
     verdicts = [judge(video) for video in starter([take.caption() for take in takes], generator=seeded()).frames]
     for name, least in (("subject", 19), ("motion", 19), ("scene", 20)):
         assert sum(getattr(v, name) == getattr(take, name) for v, take in zip(verdicts, takes, strict=True)) >= least

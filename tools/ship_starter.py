@@ -1,6 +1,6 @@
 """Copies a finished sprite run into the repository: python tools/ship_starter.py RUN [NOTE ...]
 
-A run that built no base went on from the starter: its steps add to the starter's, and the still-image base stays.
+If the run built a still-image base, that replaces still_base/.
 
 The UNets and the VAE are stored in float16, to fit the package. The text encoder stays in float32, because that is
 the only way for a load with no `dtype` to give every component the same one.
@@ -47,12 +47,10 @@ def store(pipeline, source, target):
         file.write_text(json.dumps(config, indent=2) + "\n")
 
 
-facts, earlier = Facts.load(RUN), Facts.load(Path(STARTER))
+facts = Facts.load(RUN)
 store(GridText2VideoPipeline, RUN, Path(STARTER))
 if (RUN / "training" / "base").exists():
     store(StableDiffusionPipeline, RUN / "training" / "base", ROOT / "still_base")
-else:
-    facts = replace(facts, steps={name: steps + earlier.steps[name] for name, steps in facts.steps.items()})
 data = f"{facts.data} (by Google, under the SIL Open Font License 1.1)"
 replace(facts, data=data, prompts=PROMPTS, licence="apache-2.0", notes=[*facts.notes, *sys.argv[2:]]).save(
     Path(STARTER)

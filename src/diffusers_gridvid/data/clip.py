@@ -8,6 +8,8 @@ from typing import Literal
 from PIL import Image
 
 Opens = Literal["anywhere", "first", "never"]
+Use = Literal["opening", "key", "window"]
+"""What an example teaches: the start of a video, any other key grid, or in-betweens."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Clip:
     """Video frames from one yielded frame to the next. Above 1, the clip serves only strides that it divides."""
     opens: Opens = "anywhere"
     """Which of its frames a video may open on. Unless "anywhere", the caption is true from the first frame only."""
+    only: Use | None = None
+    """The one kind of example that it may give, if it would mislead or crowd out others."""
     may_cut: bool = True
     """Whether to look for scene cuts."""
 

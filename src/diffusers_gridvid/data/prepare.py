@@ -55,7 +55,7 @@ def frames_in(span: Span) -> int:
 def shortfall(clip: Clip, lengths: list[int], spans: Sequence[Span], fps: float) -> str | None:
     """A line that names the clip, if it is too short for every one of `spans` that shows motion."""
     moving = [span for span in spans if span.count > 1]
-    if not moving or any(span.met_by(max(lengths), clip.spacing, clip.opens) for span in moving):
+    if not moving or any(span.met_by(max(lengths), clip.spacing, clip.opens, clip.only) for span in moving):
         return None
     return (
         f"{clip.name} is too short to train any video network: it has {max(lengths)} frame(s) without a scene cut at "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from .cache import FrameCache
-from .clip import Clip, Opens
+from .clip import Clip, Opens, Use
 
 _ENDING_LENGTHS = 28, 10  # A key grid, or else a coarse window.
 _MOST_ENDINGS, _MOST_GIVEN = 4, 0.2
@@ -22,13 +22,14 @@ class Span:
     stride: int
     count: int
     """Frames, `stride` apart."""
-    opening: bool = False
-    """Whether the example is the start of a video."""
+    use: Use | None = None
 
-    def met_by(self, length: int, spacing: int, opens: Opens) -> bool:
+    def met_by(self, length: int, spacing: int, opens: Opens, only: Use | None) -> bool:
         if self.count > 1 and self.stride % spacing:
             return False
-        return (self.count - 1) * self.stride // spacing < length and not (self.opening and opens == "never")
+        if (self.use == "opening" and opens == "never") or (self.use and only and self.use != only):
+            return False
+        return (self.count - 1) * self.stride // spacing < length
 
 
 class Shot(NamedTuple):
@@ -37,6 +38,7 @@ class Shot(NamedTuple):
     length: int
     spacing: int
     opens: Opens
+    only: Use | None
     caption: str
     start: int = 0
     """Where it begins in the cached shot, of which it may be the end alone."""
@@ -53,8 +55,8 @@ class ShotIndex:
 
     def add(self, clip: Clip, lengths: list[int]) -> None:
         key = self.cache.key(clip)
-        shots = [Shot(key, n, length, clip.spacing, clip.opens, clip.caption) for n, length in enumerate(lengths)]
-        self._insert(shots)
+        facts = clip.spacing, clip.opens, clip.only, clip.caption
+        self._insert([Shot(key, number, length, *facts) for number, length in enumerate(lengths)])
 
     def give_endings(self, other: "ShotIndex", keep: int) -> None:
         """Move the ends of the few longest shots to `other`. Each keeps at least `keep` frames."""
@@ -84,7 +86,7 @@ class ShotIndex:
         return self.cache.read(shot.key, shot.number, [shot.start + index for index in indices])
 
     def _insert(self, shots: list[Shot]) -> None:
-        self._db.executemany("INSERT INTO shots VALUES (?, ?, ?, ?, ?, ?, ?)", shots)
+        self._db.executemany("INSERT INTO shots VALUES (?, ?, ?, ?, ?, ?, ?, ?)", shots)
         self._pools.clear()
 
     def _pool(self, span: Span) -> tuple[str, int]:
@@ -92,7 +94,7 @@ class ShotIndex:
             table = f"pool{len(self._pools)}"
             self._db.execute(f"DROP TABLE IF EXISTS {table}")
             self._db.execute(f"CREATE TABLE {table} (shot)")
-            rows = self._db.execute("SELECT rowid, length, spacing, opens FROM shots")
+            rows = self._db.execute("SELECT rowid, length, spacing, opens, only FROM shots")
             met = ((row,) for row, *facts in rows if span.met_by(*facts))
             self._pools[span] = table, self._db.executemany(f"INSERT INTO {table} VALUES (?)", met).rowcount
         return self._pools[span]

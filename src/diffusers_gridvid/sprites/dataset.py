@@ -4,10 +4,11 @@ from pathlib import Path
 
 from ..training.config import read_settings
 from ..training.setup import Dataset
+from .excerpts import training_clips
 from .vocabulary import declare_domain
 from .world import SpriteWorld
 
-SPRITE_CLIPS = 27000
+SPRITE_CLIPS = 36000
 
 
 def sprite_dataset(folder: Path | None = None, count: int = SPRITE_CLIPS) -> Dataset:
@@ -17,7 +18,7 @@ def sprite_dataset(folder: Path | None = None, count: int = SPRITE_CLIPS) -> Dat
     world = SpriteWorld.from_folder(folder) if folder else SpriteWorld.from_emoji()
     return Dataset(
         name="a sprite world of " + ("the owner's pictures" if folder else "Noto Color Emoji"),
-        clips=lambda grid, seed: world.clips(count, seed, consecutive=grid.cells if grid.stride == 1 else 0),
+        clips=lambda grid, seed: training_clips(world, count, seed, grid.cells if grid.stride == 1 else 0),
         domain=declare_domain(list(world.tiles)),
         small_preset=read_settings(Path(__file__).with_name("preset.yaml")),
         known_to_starter=folder is None,

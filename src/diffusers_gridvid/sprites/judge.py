@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..grid.steps import KEY_STRIDE
 from .backdrops import SIDE, backdrop
+from .takes import LATTICE, OPENING_FRAMES, fallen
 from .vocabulary import SCENES
 from .world import SpriteWorld
 
@@ -66,11 +68,44 @@ class SpriteJudge:
         fits = gains.max() > _MIN_FIT * unexplained.sum()
         return Sighting(subject if fits else None, x * _SHRINK, y * _SHRINK, size, scene)
 
+    def watch(self, frames: Sequence[Image.Image]) -> list[Sighting]:
+        """Each of the first 28 frames."""
+        return [self.sight(frame) for frame in frames[:OPENING_FRAMES]]
+
     def __call__(self, frames: Sequence[Image.Image]) -> Verdict:
-        """Looks at every second frame of the first 28: key, coarse and fine ones alike."""
-        sightings = [self.sight(frame) for frame in frames[:28:2]]
-        subject, scene = (_consensus([getattr(seen, name) for seen in sightings]) for name in ("subject", "scene"))
-        return Verdict(subject, _motion(sightings), scene)
+        return verdict(self.watch(frames))
+
+
+def verdict(watched: list[Sighting]) -> Verdict:
+    """From every second frame: key, coarse and fine ones alike."""
+    sightings = watched[::2]
+    subject, scene = (_consensus([getattr(seen, name) for seen in sightings]) for name in ("subject", "scene"))
+    return Verdict(subject, _motion(sightings), scene)
+
+
+def is_steady(watched: list[Sighting]) -> bool:
+    """Whether, over 28 frames, one subject keeps to one path at one pace: a straight line, or a bounce.
+
+    A key frame may stray only by the judge's own precision, and any other by half a latent pixel.
+    """
+    if _consensus([seen.subject for seen in watched]) is None:
+        return False
+    frames = np.arange(len(watched))
+    x, y = np.unwrap([(seen.x, seen.y) for seen in watched], period=SIDE, axis=0).T
+    sizes = np.array([seen.size for seen in watched])
+    falls = np.array([fallen(frame) for frame in range(len(watched))])
+    slack = np.where(frames % KEY_STRIDE, LATTICE / 2, _SHRINK)
+    return (
+        _follows(x, frames, slack)
+        and (_follows(y, frames, slack) or _follows(y, falls, slack))
+        and _follows(sizes, frames, _SIZES.step)
+    )
+
+
+def _follows(values: np.ndarray, progress: np.ndarray, slack: np.ndarray | float) -> bool:
+    """Whether `values` go from their first to their last in proportion to `progress`."""
+    expected = values[0] + (values[-1] - values[0]) * progress / progress[-1]
+    return bool((np.abs(values - expected) <= slack).all())
 
 
 def _consensus(votes: list[str | None]) -> str | None:

@@ -47,7 +47,9 @@ def dry_run(setup: Setup, sheet: Path, accelerator: Accelerator) -> None:
         totals.update(clips=1, shots=len(lengths), frames=sum(lengths))
         if short := shortfall(clip, lengths, spans, grid.fps):
             tqdm.write(short)
-        served = [name for name, p in patterns.items() if p.span.met_by(max(lengths), clip.spacing, clip.opens)]
+        served = [
+            name for name, p in patterns.items() if p.span.met_by(max(lengths), clip.spacing, clip.opens, clip.only)
+        ]
         if wanted := [name for name in served if usable[name] < _SHEET_ROWS]:
             frames = _longest_shot(setup, clip, lengths)
             rows += [(f"{name}: {clip.caption}", _example(clip, frames, patterns[name])) for name in wanted]

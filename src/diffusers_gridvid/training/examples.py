@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import torch
 
+from ..data.clip import Use
 from ..data.shots import ShotIndex, Span
 from ..drawers.recipes import Recipe
-from ..grid.steps import Step, key_step, window
+from ..grid.steps import WINDOW_ROLES, Step, key_step, window
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ class Pattern:
     @property
     def span(self) -> Span:
         frames = sorted({*self.step.previous, *self.step.frames})
-        return Span(frames[1] if len(frames) > 1 else 1, len(frames), self.opening)
+        if len(frames) == 1:
+            return Span(1, 1, "opening" if self.opening else None)
+        use: Use = "opening" if self.opening else "window" if self.step.role in WINDOW_ROLES else "key"
+        return Span(frames[1], len(frames), use)
 
 
 class Example(NamedTuple):
@@ -73,8 +77,8 @@ def _key_grids(recipe: Recipe) -> list[Pattern]:
         return [Pattern(key_step(cells, stride), 1, opening=True)]
     if recipe.config.first_cell_first:
         openings = [
-            Pattern(key_step(cells, stride, (0,)), 0.3, opening=True),
-            Pattern(key_step(1, stride), 0.3, opening=True),
+            Pattern(key_step(cells, stride, (0,)), 0.4, opening=True),
+            Pattern(key_step(1, stride), 0.5, opening=True),  # It costs a quarter of a grid.
         ]
     else:
         openings = [Pattern(key_step(cells, stride), 0.36, opening=True)]

@@ -1,0 +1,105 @@
+"""Training clips of the sprite world: frames of a take at one stride, so that none is encoded in vain."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, product
+from typing import NamedTuple
+
+from PIL import Image
+
+from ..data.clip import Clip, Use
+from ..grid.steps import KEY_STRIDE
+from .takes import LATTICE, OPENING_FRAMES, PULSES, Combination, Take, is_held_out, opening_take
+from .vocabulary import MOTIONS, SCENES
+from .world import SpriteWorld
+
+_LAP_KEYS = 16  # Key frames that the slowest subject takes to cross the frame.
+_TWO_GRIDS, _TWO_WINDOWS = 8, 7
+# Of every 21 clips: "opening" and "later" are key frames, and a number is the stride of the frames between them.
+_MIX = ("opening", 3, "later", 1, 2, *("opening", 3, "opening", 1) * 3, "later", "opening", 3, "later")
+# A pulsing subject has more sizes to learn than others do, and a bounce's in-betweens cover the most ground.
+_TWICE_AS_COMMON = {"opening": PULSES, 3: ("bouncing",), 1: ("bouncing",)}
+_WORD_DROPOUT = 0.04
+
+
+class _Excerpt(NamedTuple):
+    take: Take
+    start: float
+    spacing: int
+    length: int
+    opens: bool = False
+    only: Use | None = None
+    speed: float = 1.0
+
+
+def training_clips(world: SpriteWorld, count: int, seed: int = 0, consecutive: int = 0) -> Iterator[Clip]:
+    """For a 2x2 model, or for one whose key grid holds `consecutive` frames."""
+    rng = random.Random(seed)
+    combinations = [triple for triple in product(world.tiles, MOTIONS, SCENES) if not is_held_out(*triple)]
+    rng.shuffle(combinations)
+    excerpts = _whole_grids(combinations, consecutive, rng) if consecutive else _keys_and_windows(combinations, rng)
+    for index, excerpt in zip(range(count), excerpts, strict=False):
+        take = excerpt.take
+        frames = [excerpt.start + step * excerpt.spacing * excerpt.speed for step in range(excerpt.length)]
+        yield Clip(
+            name=f"sprite {index}",
+            caption=take.caption(motion=rng.random() > _WORD_DROPOUT, scene=rng.random() > _WORD_DROPOUT),
+            identity=f"{world.look} {take.subject} {take.scene} {[take.pose(frame) for frame in frames]}",
+            read=partial(_read, world, take, frames),
+            spacing=excerpt.spacing,
+            opens="first" if excerpt.opens else "never",
+            only=excerpt.only,
+            may_cut=False,
+        )
+
+
+def _read(world: SpriteWorld, take: Take, frames: list[float], fps: float | None) -> Iterator[Image.Image]:
+    return (world.render(take, frame) for frame in frames)
+
+
+def _keys_and_windows(combinations: list[Combination], rng: random.Random) -> Iterator[_Excerpt]:
+    turns = {
+        kind: cycle(combinations + [triple for triple in combinations if triple[1] in _TWICE_AS_COMMON.get(kind, ())])
+        for kind in _MIX
+    }
+    for kind in cycle(_MIX):
+        take = opening_take(*next(turns[kind]), rng)
+        if kind == "opening":
+            yield _Excerpt(take, 0, KEY_STRIDE, 4, opens=True, only="opening")
+        elif kind == "later":
+            yield _later_keys(take, rng)
+        else:
+            yield _windows(take, int(kind), rng)
+
+
+def _later_keys(take: Take, rng: random.Random) -> _Excerpt:
+    """A few fall off the lattice, as they do when a user's video goes on from any frame."""
+    start = 0 if take.motion in PULSES else KEY_STRIDE * rng.randrange(_LAP_KEYS)  # A pulse starts as its caption says.
+    if rng.random() < 0.12:
+        start += rng.randrange(1, KEY_STRIDE)
+    return _Excerpt(take, start, KEY_STRIDE, _TWO_GRIDS)
+
+
+def _windows(take: Take, spacing: int, rng: random.Random) -> _Excerpt:
+    """Mostly the very windows that a video asks for. The rest teach other places and speeds, as slow motion needs."""
+    if spacing == 2:  # For the shorter gaps that lead to an ending.
+        return _Excerpt(take, KEY_STRIDE * rng.randrange(_LAP_KEYS), spacing, 10)
+    # A key grid is not told its stride, so it must not see one fall where it should draw a fall, a rebound and a fall.
+    only: Use | None = "window" if take.motion == "bouncing" else None
+    width, luck = 3 * spacing, rng.random()
+    if luck < 0.1:
+        moved = replace(take, x=take.x + LATTICE * rng.uniform(-1, 1), y=take.y + LATTICE * rng.uniform(-1, 1))
+        start = rng.uniform(0, OPENING_FRAMES)
+        return _Excerpt(moved, start, spacing, _TWO_WINDOWS, only=only, speed=rng.uniform(0.05, 1))
+    end = OPENING_FRAMES - 2 * width if luck < 0.5 else KEY_STRIDE * _LAP_KEYS
+    return _Excerpt(take, rng.randrange(-width, end, width), spacing, _TWO_WINDOWS, only=only)
+
+
+def _whole_grids(combinations: list[Combination], cells: int, rng: random.Random) -> Iterator[_Excerpt]:
+    """An opening of every combination first, long enough to be continued once. Then, as often, any later stretch."""
+    for index, combination in enumerate(cycle(combinations)):
+        opens = index < len(combinations) or combination[1] in PULSES or rng.random() < 0.5
+        start = 0 if opens else rng.randrange(KEY_STRIDE * _LAP_KEYS)
+        yield _Excerpt(opening_take(*combination, rng), start, 1, 2 * cells, opens)
