@@ -1,9 +1,10 @@
-"""The quality of the starter's long videos, loops and given frames, judged from the pixels.
+"""The quality of the starter's long videos, loops, given frames and seeds, judged from the pixels.
 
-python benchmarks/plans.py [long] [endings]
+python benchmarks/plans.py [long] [endings] [seeds]
 """
 
 import sys
+from itertools import cycle
 from statistics import fmean
 
 import torch
@@ -16,7 +17,8 @@ from diffusers_gridvid.evaluation.scoring import as_video
 from diffusers_gridvid.grid.steps import Step
 from diffusers_gridvid.media.sheets import contact_sheet
 from diffusers_gridvid.sprites.judge import SpriteJudge
-from diffusers_gridvid.sprites.takes import sprite_takes
+from diffusers_gridvid.sprites.takes import Take, sprite_takes
+from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
 from diffusers_gridvid.sprites.world import SpriteWorld
 
 PIPE, WORLD = load_pipeline(), SpriteWorld.from_emoji()
@@ -95,5 +97,22 @@ def endings():
     contact_sheet(rows).save("endings.png")
 
 
-for name in sys.argv[1:] or ("long", "endings"):
-    {"long": long, "endings": endings}[name]()
+def seeds():
+    """Two videos are plainly different if a key frame's subject is 12 pixels apart in place or size."""
+    counts, rows = [], []
+    for motion, subject, scene in zip(MOTIONS, WORLD.tiles, cycle(SCENES)):
+        prompt, different = Take(subject, motion, scene).caption(), []
+        grids = PIPE.key_grid(prompt, num_videos_per_prompt=12, generator=list(map(seeded, range(12)))).frames
+        for keys in grids:
+            path = torch.tensor([(seen.x, seen.y, seen.size) for seen in map(JUDGE.sight, keys)])
+            if all((path - other).abs().max() >= 12 for other in different):
+                different.append(path)
+        counts.append(len(different))
+        rows.append((prompt, [keys[0] for keys in grids]))
+    report("seeds", different_of_twelve=counts)
+    contact_sheet(rows).save("seeds.png")
+
+
+CASES = {"long": long, "endings": endings, "seeds": seeds}
+for name in sys.argv[1:] or CASES:
+    CASES[name]()

@@ -28,9 +28,10 @@ def judge(world):
 
 @pytest.mark.parametrize("motion", MOTIONS)
 def test_a_motion_opens_in_many_ways_stays_in_view_and_never_stops(motion):
-    takes = [take for group in openings(motion) for take in group]
+    takes = openings(motion)
     assert len({(take.x, take.y) for take in takes}) >= 15
     assert len({take.size for take in takes}) > 1 and len({take.pace for take in takes}) > 1
+    assert len({take.pose(0) for take in takes}) == len(takes)
     for take in takes:
         assert take.pose(0) == (take.x, take.y, take.size)
         for x, y, size in map(take.pose, range(28)):
@@ -55,8 +56,8 @@ def test_a_key_grid_never_sees_a_bounce_fall_without_a_rebound(world):
 @pytest.mark.parametrize("motion", MOTIONS)
 def test_the_judge_reads_true_clips_of_every_size_and_pace(world, judge, motion):
     rng = random.Random(0)
-    for group in openings(motion):
-        take = replace(rng.choice(group), subject=rng.choice(list(world.tiles)), scene=rng.choice(list(SCENES)))
+    for kind in {(take.size, take.pace): take for take in openings(motion)}.values():
+        take = replace(kind, subject=rng.choice(list(world.tiles)), scene=rng.choice(list(SCENES)))
         watched = judge.watch([world.render(take, frame) for frame in range(28)])
         assert verdict(watched) == (take.subject, take.motion, take.scene) and is_steady(watched)
 

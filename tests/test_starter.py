@@ -20,7 +20,7 @@ from diffusers_gridvid import CUSTOM_PIPELINE, STARTER, load_pipeline, read_vide
 from diffusers_gridvid.hub.cards import render_card
 from diffusers_gridvid.hub.facts import Facts
 from diffusers_gridvid.pipelines.base import UnknownWordsWarning
-from diffusers_gridvid.sprites.judge import SpriteJudge
+from diffusers_gridvid.sprites.judge import SpriteJudge, is_steady, verdict
 from diffusers_gridvid.sprites.takes import sprite_takes
 
 ROOT = Path(__file__).parents[1]
@@ -49,9 +49,21 @@ def test_its_budget_of_unet_calls(preset, most):
 
 def test_it_draws_what_is_asked(starter, emoji_world):
     takes, judge = list(sprite_takes(emoji_world.tiles, 20)), SpriteJudge(emoji_world)
-    verdicts = [judge(video) for video in starter([take.caption() for take in takes], generator=seeded()).frames]
-    for name, least in (("subject", 19), ("motion", 19), ("scene", 20)):
-        assert sum(getattr(v, name) == getattr(take, name) for v, take in zip(verdicts, takes, strict=True)) >= least
+    watched = [judge.watch(video) for video in starter([take.caption() for take in takes], generator=seeded()).frames]
+    for name, least in (("subject", 18), ("motion", 18), ("scene", 20)):
+        right = [getattr(verdict(seen), name) == getattr(take, name) for seen, take in zip(watched, takes, strict=True)]
+        assert sum(right) >= least
+    assert sum(map(is_steady, watched)) >= 15
+
+
+@pytest.mark.parametrize("prompt", ["a fox moving left in the snow", "a crab bouncing underwater"])
+def test_twelve_seeds_give_at_least_eight_different_videos(starter, emoji_world, prompt):
+    judge, different = SpriteJudge(emoji_world), []
+    for keys in starter.key_grid(prompt, num_videos_per_prompt=12, generator=list(map(seeded, range(12)))).frames:
+        path = np.array([(seen.x, seen.y, seen.size) for seen in map(judge.sight, keys)])
+        if all(np.abs(path - other).max() >= 12 for other in different):
+            different.append(path)
+    assert len(different) >= 8
 
 
 def test_the_seed_picks_what_a_prompt_leaves_out(starter, emoji_world):

@@ -24,7 +24,7 @@ from diffusers_gridvid.pipelines.adapter import widen
 from diffusers_gridvid.pipelines.parts import LATENT_SCALE_KEY
 from diffusers_gridvid.training import state
 from diffusers_gridvid.training.config import Budget, build_config, parse_setting
-from diffusers_gridvid.training.examples import Examples, Pattern, patterns_by_network
+from diffusers_gridvid.training.examples import STILL_PATTERNS, Examples, Pattern, patterns_by_network
 from diffusers_gridvid.training.state import State
 from diffusers_gridvid.training.tasks.denoising import DenoisingTask
 from diffusers_gridvid.training.tasks.distillation import DistillationTask
@@ -244,6 +244,26 @@ def test_the_key_unet_learns_the_schedule_that_it_is_sampled_on(train, monkeypat
     assert "betas was" in train("--set", "betas=[0.001, 0.02]", fails=True)
     train(base="out", output="tuned")
     assert torch.equal(schedules("tuned"), schedules("out"))
+
+
+def test_a_ghost_is_a_fainter_video_with_the_same_caption(tmp_path):
+    pipe = grid_pipeline()
+    clips = [
+        Clip(colour, caption, colour, lambda fps, colour=colour: moving_square(1, pipe.grid_config.size, colour))
+        for colour, caption in (("red", "a cat"), ("blue", "a cat"), ("green", "a dog"))
+    ]
+    shots = prepare(lambda: clips, tmp_path, pipe.grid_config, pipe.vae, Accelerator()).training
+    examples, rng = Examples(shots, STILL_PATTERNS), random.Random(0)
+    drawn = [examples.draw(rng, ghost_share=1) for _ in range(60)]
+    assert {example.caption for example in drawn if not example.ghost.equal(example.cells)} == {"a cat"}
+
+    budgets = (Budget(steps=1, batch_size=1, learning_rate=1, ghost_share=share) for share in (0, 1))
+    tasks = [DenoisingTask(pipe.key_stage, examples, budget) for budget in budgets]
+    plain, haunted = (task._stack(drawn, random.Random(0)) for task in tasks)
+    signal = tasks[0].schedule.alphas_cumprod[plain.timesteps].sqrt().view(-1, 1, 1, 1)
+    added = (haunted.noise - plain.noise) * (1 - signal**2).sqrt() / signal  # To the picture under the noise.
+    whole = torch.cat([example.ghost - example.cells for example in drawn])
+    assert added.any() and (added * whole >= 0).all() and (added.abs() <= whole.abs() / 2 + 1e-4).all()
 
 
 def test_the_paper_recipe_learns_from_sprites(train, sprite_folder):

@@ -13,6 +13,7 @@ from .clip import Clip, Opens, Use
 
 _ENDING_LENGTHS = 28, 10  # A key grid, or else a coarse window.
 _MOST_ENDINGS, _MOST_GIVEN = 4, 0.2
+_MOST_ALIKE = 64
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class ShotIndex:
         self.cache, self.rank, self.ranks = cache, rank, ranks
         self._db = sqlite3.connect("", check_same_thread=False)  # The loader's thread reads it.
         self._db.execute(f"CREATE TABLE shots ({', '.join(Shot._fields)})")
+        self._db.execute("CREATE INDEX captions ON shots (caption)")
         self._pools: dict[Span, tuple[str, int]] = {}
 
     def add(self, clip: Clip, lengths: list[int]) -> None:
@@ -81,6 +83,12 @@ class ShotIndex:
         row = rng.randrange(self.rank % count, count, self.ranks) + 1
         query = f"SELECT shots.* FROM {table} JOIN shots ON shots.rowid = shot WHERE {table}.rowid = ?"
         return Shot(*self._db.execute(query, (row,)).fetchone())
+
+    def pick_like(self, shot: Shot, rng: random.Random) -> Shot:
+        """One with the same caption that can serve whatever `shot` can. It may be `shot` itself."""
+        query = "SELECT * FROM shots WHERE caption = ? AND spacing = ? AND opens = ? AND only IS ? AND length >= ?"
+        rows = self._db.execute(query, (shot.caption, shot.spacing, shot.opens, shot.only, shot.length))
+        return Shot(*rng.choice(rows.fetchmany(_MOST_ALIKE)))
 
     def read(self, shot: Shot, indices: Sequence[int]) -> torch.Tensor:
         return self.cache.read(shot.key, shot.number, [shot.start + index for index in indices])

@@ -8,7 +8,7 @@ from .excerpts import training_clips
 from .vocabulary import declare_domain
 from .world import SpriteWorld
 
-SPRITE_CLIPS = 36000
+SPRITE_CLIPS = 15000
 
 
 def sprite_dataset(folder: Path | None = None, count: int = SPRITE_CLIPS) -> Dataset:

@@ -11,14 +11,25 @@ from PIL import Image
 
 from ..data.clip import Clip, Use
 from ..grid.steps import KEY_STRIDE
-from .takes import LATTICE, OPENING_FRAMES, PULSES, Combination, Take, is_held_out, opening_take
+from .backdrops import SIDE
+from .takes import (
+    HEADINGS,
+    LATTICE,
+    OPENING_FRAMES,
+    PULSES,
+    Combination,
+    Take,
+    as_fast_as_fits,
+    is_held_out,
+    opening_take,
+)
 from .vocabulary import MOTIONS, SCENES
 from .world import SpriteWorld
 
 _LAP_KEYS = 16  # Key frames that the slowest subject takes to cross the frame.
-_TWO_GRIDS, _TWO_WINDOWS = 8, 7
+_LATER_KEYS, _TWO_WINDOWS = 14, 7
 # Of every 21 clips: "opening" and "later" are key frames, and a number is the stride of the frames between them.
-_MIX = ("opening", 3, "later", 1, 2, *("opening", 3, "opening", 1) * 3, "later", "opening", 3, "later")
+_MIX = ("opening", 3, "later", 1, 2, *("opening", 3, "opening", 1, "opening") * 3, "later")
 # A pulsing subject has more sizes to learn than others do, and a bounce's in-betweens cover the most ground.
 _TWICE_AS_COMMON = {"opening": PULSES, 3: ("bouncing",), 1: ("bouncing",)}
 _WORD_DROPOUT = 0.04
@@ -75,11 +86,12 @@ def _keys_and_windows(combinations: list[Combination], rng: random.Random) -> It
 
 
 def _later_keys(take: Take, rng: random.Random) -> _Excerpt:
-    """A few fall off the lattice, as they do when a user's video goes on from any frame."""
-    start = 0 if take.motion in PULSES else KEY_STRIDE * rng.randrange(_LAP_KEYS)  # A pulse starts as its caption says.
-    if rng.random() < 0.12:
-        start += rng.randrange(1, KEY_STRIDE)
-    return _Excerpt(take, start, KEY_STRIDE, _TWO_GRIDS)
+    """Some start anywhere, as after a change of prompt. A few fall off the lattice, as a user's own frames may."""
+    if take.motion not in PULSES and rng.random() < 0.4:
+        x, y = (rng.randrange(0, SIDE, LATTICE) for _ in "xy")
+        take = as_fast_as_fits(replace(take, x=x, y=y)) if take.motion in HEADINGS else replace(take, x=x)
+    start = rng.randrange(1, KEY_STRIDE) if rng.random() < 0.1 else 0
+    return _Excerpt(take, start, KEY_STRIDE, _LATER_KEYS if take.motion in HEADINGS else _LATER_KEYS // 2 + 1)
 
 
 def _windows(take: Take, spacing: int, rng: random.Random) -> _Excerpt:

@@ -1,9 +1,9 @@
-# Laid over `small` for the sprite world. With `--base still_base`, this is the starter.
+# Laid over `small` for the sprite world. CONTRIBUTING.md has the command that makes the starter.
 fps: 12
 held_cells: 2  # One frame does not show a subject's pace, or whether it is growing or shrinking.
 first_cell_first: true
-# Place and pace are settled while the signal is 2% to 20% of the noise. This schedule spends two fifths of its steps
-# there. The base's cosine crosses it in one step of ten, too fast to choose between two places.
+# The first cell's place is settled while the signal is 2% to 20% of the noise. This schedule spends two fifths of its
+# steps there, where a cosine spends one in ten.
 betas: [0.001, 0.015]
 sampler: {algorithm_type: sde-dpmsolver++, solver_order: 1}  # Fresh noise at each step washes out early mistakes.
 presets:
@@ -12,6 +12,20 @@ presets:
 stages:
   vae: {steps: 10000}
   still: {steps: 4000}
-  key: {steps: 18000, batch_size: 24, learning_rate: 2.0e-3, timestep_shift: 1, layout_weight: 1, caption_dropout: 0.05}
+  key:
+    steps: 4600
+    batch_size: 32
+    learning_rate: 2.0e-3
+    timestep_shift: 1
+    terminal_share: 0.15
+    ghost_share: 0.7
+    layout_weight: 1
+    caption_dropout: 0.05
   # A sprite's in-betweens are all but certain, so one step from pure noise is what counts, and is never guided.
-  interpolation: {steps: 16000, batch_size: 16, terminal_share: 0.9, layout_weight: 1, caption_dropout: 0.1, image_dropout: 0.01}
+  interpolation:
+    steps: 5500
+    batch_size: 16
+    terminal_share: 0.9
+    layout_weight: 1
+    caption_dropout: 0.1
+    image_dropout: 0.01

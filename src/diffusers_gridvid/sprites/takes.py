@@ -17,9 +17,10 @@ LATTICE = 8
 OPENING_FRAMES = 28
 HEADINGS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 PULSES = ("growing", "shrinking")
-_SIZES, _PACES = (48, 64, 80), (1, 2, 3)
-_SMALLEST, _LARGEST_BY_PACE = 48, {1: 80, 2: 96}
-_PULSE_OPENINGS = {"growing": [(48, 1), (56, 1), (48, 2)], "shrinking": [(72, 1), (80, 1), (96, 2)]}  # Size and pace.
+_SIZES, _PLACES = (48, 64), (32, 48, 64, 80, 96)
+# By pace: the sizes that a pulse runs between, and the places that leave it room.
+_PULSE_SIZES = {1: (56, 80), 2: (48, 96)}
+_PULSE_PLACES = {1: (40, 56, 72, 88), 2: (48, 64, 80)}
 _BOUNCE_FRAMES, _GROUND = 18, 120
 
 Combination = tuple[str, str, str]
@@ -37,7 +38,7 @@ class Take:
     y: float = SIDE // 2
     size: float = 64
     pace: int = 2
-    """Latent pixels that it moves or grows from one key frame to the next. A bounce falls three more."""
+    """Latent pixels that it moves or grows from one key frame to the next. A bounce is higher at a faster pace."""
 
     def pose(self, frame: float) -> tuple[float, float, float]:
         """The subject's centre and longer side. It wraps around the edges or pulses, so the motion never ends."""
@@ -47,8 +48,8 @@ class Take:
             return (self.x + dx * travel) % SIDE, (self.y + dy * travel) % SIDE, self.size
         if self.motion == "bouncing":
             return self.x, self.y + _bounce_height(self.pace) * fallen(frame), self.size
-        largest = _LARGEST_BY_PACE[self.pace]
-        span, grown = largest - _SMALLEST, self.size - _SMALLEST + (travel if self.motion == "growing" else -travel)
+        smallest, largest = _PULSE_SIZES[self.pace]
+        span, grown = largest - smallest, self.size - smallest + (travel if self.motion == "growing" else -travel)
         return self.x, self.y, largest - abs(grown % (2 * span) - span)
 
     def caption(self, motion: bool = True, scene: bool = True) -> str:
@@ -62,20 +63,35 @@ def fallen(frame: float) -> float:
 
 
 def opening_take(subject: str, motion: str, scene: str, rng: random.Random) -> Take:
-    """A take that a video may open on. Each size and pace is as likely as any other, and then each place for it."""
-    return replace(rng.choice(rng.choice(openings(motion))), subject=subject, scene=scene)
+    return replace(rng.choice(openings(motion)), subject=subject, scene=scene)
 
 
 @cache
-def openings(motion: str) -> list[list[Take]]:
-    """For each size and pace, the takes of `motion` that stay wholly in view for the first 28 frames."""
-    groups = []
-    for size, pace in _PULSE_OPENINGS.get(motion) or product(_SIZES, _PACES):
-        places = range(0, SIDE, LATTICE)
-        heights = [_GROUND - size // 2 - _bounce_height(pace)] if motion == "bouncing" else places
-        takes = (Take("", motion, "", x, y, size, pace) for x, y in product(places, heights))
-        groups.append([take for take in takes if _stays_in_view(take)])
-    return [group for group in groups if group]
+def openings(motion: str) -> list[Take]:
+    """The takes of `motion` that a video may open on. All stay wholly in view for the first 28 frames.
+
+    The first frame shows which one it is, pace and all, so the other cells of a key grid have nothing to disagree on.
+    """
+    if motion in PULSES:
+        return [
+            Take("", motion, "", x, y, sizes[motion == "shrinking"], pace)
+            for pace, sizes in _PULSE_SIZES.items()
+            for x, y in product(_PULSE_PLACES[pace], repeat=2)
+        ]
+    if motion == "bouncing":
+        takes = [
+            Take("", motion, "", x, _GROUND - size // 2 - _bounce_height(pace), size, pace)
+            for size, pace, x in product(_SIZES, (1, 2, 3), _PLACES)
+        ]
+    else:
+        takes = [as_fast_as_fits(Take("", motion, "", x, y, size)) for size, x, y in product(_SIZES, _PLACES, _PLACES)]
+    return [take for take in takes if _stays_in_view(take)]
+
+
+def as_fast_as_fits(take: Take) -> Take:
+    """The more room a moving subject has ahead of it, the faster it goes."""
+    faster = (replace(take, pace=pace) for pace in (3, 2))
+    return next(filter(_stays_in_view, faster), replace(take, pace=1))
 
 
 def is_held_out(subject: str, motion: str, scene: str) -> bool:
@@ -94,7 +110,7 @@ def sprite_takes(subjects: Iterable[str], count: int) -> Iterator[Take]:
 
 
 def _bounce_height(pace: int) -> int:
-    return LATTICE * (pace + 3)
+    return 2 * LATTICE * (pace + 1)
 
 
 def _stays_in_view(take: Take) -> bool:

@@ -25,9 +25,12 @@ class Budget(_Settings):
     timestep_shift: PositiveFloat = 1
     """Above 1, more examples get heavy noise, where layout and motion are decided."""
     terminal_share: float = Field(0, ge=0, le=1)
-    """The share of examples at pure noise: the only level that one-step sampling visits."""
+    """The share of grids at pure noise: the only level that one-step sampling visits."""
     layout_weight: float = Field(0, ge=0)
     """Extra weight on the blurred error. The best prediction stays the same, but where things are is learnt sooner."""
+    ghost_share: float = Field(0, ge=0, le=1)
+    """The share of examples whose noise holds a ghost of another video with that caption. A small UNet that never
+    learns to remove one draws both, once its own errors have let two in. `fast` only."""
     caption_dropout: float = Field(0.1, ge=0, le=1)
     image_dropout: float = Field(0.1, ge=0, le=1)
     """The share of windows that lose their masked and previous grids."""

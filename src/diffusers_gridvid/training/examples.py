@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from ..data.clip import Use
-from ..data.shots import ShotIndex, Span
+from ..data.shots import Shot, ShotIndex, Span
 from ..drawers.recipes import Recipe
 from ..grid.steps import WINDOW_ROLES, Step, key_step, window
 
@@ -42,6 +42,8 @@ class Example(NamedTuple):
     shown: torch.Tensor
     """Where the known cells come from."""
     previous: torch.Tensor
+    ghost: torch.Tensor | None = None
+    """The cells of another video with this caption."""
 
 
 def _windows(stride: int, parts: int, weight: float, backwards: float, previous: bool) -> list[Pattern]:
@@ -78,7 +80,7 @@ def _key_grids(recipe: Recipe) -> list[Pattern]:
     if recipe.config.first_cell_first:
         openings = [
             Pattern(key_step(cells, stride, (0,)), 0.4, opening=True),
-            Pattern(key_step(1, stride), 0.5, opening=True),  # It costs a quarter of a grid.
+            Pattern(key_step(1, stride), 1.5, opening=True),  # It costs a quarter of a grid.
         ]
     else:
         openings = [Pattern(key_step(cells, stride), 0.36, opening=True)]
@@ -105,15 +107,21 @@ class Examples:
     def __post_init__(self) -> None:
         self.patterns = [pattern for pattern in self.patterns if self.shots.count(pattern.span)]
 
-    def draw(self, rng: random.Random) -> Example:
+    def draw(self, rng: random.Random, ghost_share: float = 0) -> Example:
         (pattern,) = rng.choices(self.patterns, [pattern.weight for pattern in self.patterns])
-        example = self.take(pattern, rng)
+        shot = self.shots.pick(pattern.span, rng)
+        example = self._cut(pattern, shot, rng)
         if rng.random() < pattern.mismatched:
             return example._replace(shown=self.take(replace(pattern, backwards=0), rng).cells)
+        if ghost_share and rng.random() < ghost_share:
+            return example._replace(ghost=self._cut(pattern, self.shots.pick_like(shot, rng), rng).cells)
         return example
 
     def take(self, pattern: Pattern, rng: random.Random) -> Example:
-        step, shot = pattern.step, self.shots.pick(pattern.span, rng)
+        return self._cut(pattern, self.shots.pick(pattern.span, rng), rng)
+
+    def _cut(self, pattern: Pattern, shot: Shot, rng: random.Random) -> Example:
+        step = pattern.step
         offsets = [frame // shot.spacing for frame in (*step.previous, *step.frames)]
         reach = offsets[-1]
         # With fewer than two known cells the caption alone says what happens next, so it must be true there.

@@ -87,7 +87,7 @@ class DenoisingTask(Task):
     def _batch(self, source: Examples, size: int, rng: random.Random) -> Batch:
         """Single frames and whole grids may share a batch, and each shape then takes a pass of the UNet."""
         by_shape: dict[int, list[Example]] = {}
-        for example in (source.draw(rng) for _ in range(size)):
+        for example in (source.draw(rng, self.stage.ghost_share) for _ in range(size)):
             by_shape.setdefault(len(example.cells), []).append(example)
         return {"shapes": [self._stack(examples, rng) for examples in by_shape.values()]}
 
@@ -123,11 +123,25 @@ class DenoisingTask(Task):
         draws = [rng.random() - stage.caption_dropout for _ in examples]
         captions = ["" if draw < 0 else self.prefix + e.caption for draw, e in zip(draws, examples, strict=True)]
         blind = torch.tensor(draws).abs() < stage.image_dropout / 2
-        timesteps = torch.tensor([self._timestep((index + rng.random()) / count, rng) for index in range(count)])
+        terminal = stage.terminal_share if len(cells) > 1 else 0  # A lone cell would learn only an average there.
+        timesteps = torch.tensor([self._timestep((n + rng.random()) / count, terminal, rng) for n in range(count)])
         noise = torch.randn(count, *(self.codec.grid_shape if len(cells) > 1 else cells.shape[2:]), generator=generator)
+        if self.codec.cells_are_latents and stage.ghost_share:
+            noise += self._ghosts(examples, timesteps, generator)
         return Grids([example.step for example in examples], captions, cells, shown, previous, blind, timesteps, noise)
 
-    def _timestep(self, quantile: float, rng: random.Random) -> int:
+    def _ghosts(self, examples: list[Example], timesteps: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        """Noise that blends each cell with its ghost, less as the noise falls.
+
+        With no known cell to say which of the two is true, the ghost must stay the fainter.
+        """
+        changes = torch.stack([(e.cells if e.ghost is None else e.ghost) - e.cells for e in examples], dim=1)
+        most = torch.tensor([1 if example.step.known else 0.5 for example in examples])
+        signal = self.schedule.alphas_cumprod[timesteps].sqrt()
+        weights = most * signal * torch.rand(changes.shape[:2], generator=generator)
+        return self.codec.to_grid(weights[..., None, None, None] * changes)
+
+    def _timestep(self, quantile: float, terminal_share: float, rng: random.Random) -> int:
         shift, count = self.stage.timestep_shift, self.schedule.config.num_train_timesteps
-        level = 1 if rng.random() < self.stage.terminal_share else shift * quantile / (1 + (shift - 1) * quantile)
+        level = 1 if rng.random() < terminal_share else shift * quantile / (1 + (shift - 1) * quantile)
         return min(int(level * count), count - 1)
