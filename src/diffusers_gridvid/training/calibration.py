@@ -22,7 +22,7 @@ from .config import TrainConfig
 
 # (steps, image guidance), by rising cost in UNet calls.
 _CANDIDATES = [(1, 1.0), (2, 1.0), (4, 1.0), (2, 1.5), (8, 1.0), (4, 1.5), (16, 1.0), (8, 1.5), (16, 1.5)]
-_NEAR_BEST, _VISIBLE_LEVELS, _FOOTAGE_MARGIN_DB = 1.1, 2, 6
+_NEAR_BEST, _VISIBLE_LEVELS, _FOOTAGE_MARGIN_DB = 1.1, 2, 4.5
 
 
 class Gap(NamedTuple):

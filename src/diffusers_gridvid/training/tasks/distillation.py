@@ -56,7 +56,7 @@ class DistillationTask(DenoisingTask):
         image, _ = self._split(self.unet(**arguments).sample.float(), start, timesteps)
         return self._score((image - target) / first_spread, scored)
 
-    def _timestep(self, quantile: float, rng: random.Random) -> int:
+    def _timestep(self, quantile: float, terminal_share: float, rng: random.Random) -> int:
         return self.leap * (1 + rng.randrange(TURBO_STEPS)) - 1
 
     def _levels(self, timesteps: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
