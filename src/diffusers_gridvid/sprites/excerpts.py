@@ -29,9 +29,9 @@ from .world import SpriteWorld
 _LAP_KEYS = 16  # Key frames that the slowest subject takes to cross the frame.
 _LATER_KEYS, _TWO_WINDOWS = 14, 7
 # Of every 21 clips: "opening" and "later" are key frames, and a number is the stride of the frames between them.
-_MIX = ("opening", 3, "later", 1, 2, *("opening", 3, "opening", 1, "opening") * 3, "later")
+_MIX: tuple[str | int, ...] = ("opening", 3, "later", 1, 2, *("opening", 3, "opening", 1, "opening") * 3, "later")
 # A pulsing subject has more sizes to learn than others do, and a bounce's in-betweens cover the most ground.
-_TWICE_AS_COMMON = {"opening": PULSES, 3: ("bouncing",), 1: ("bouncing",)}
+_TWICE_AS_COMMON: dict[str | int, tuple[str, ...]] = {"opening": PULSES, 3: ("bouncing",), 1: ("bouncing",)}
 _WORD_DROPOUT = 0.04
 
 
