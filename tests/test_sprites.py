@@ -9,11 +9,13 @@ from PIL import Image
 
 from diffusers_gridvid.data.shots import Span
 from diffusers_gridvid.sprites.backdrops import backdrop
+from diffusers_gridvid.sprites.dataset import sprite_dataset
 from diffusers_gridvid.sprites.excerpts import training_clips
 from diffusers_gridvid.sprites.judge import SpriteJudge, is_steady, verdict
 from diffusers_gridvid.sprites.takes import Take, is_held_out, opening_take, openings, sprite_takes
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
 from diffusers_gridvid.sprites.world import SpriteWorld
+from diffusers_gridvid.training.setup import make_setup
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +79,11 @@ def test_a_path_that_hops_by_one_latent_pixel_is_not_steady(world, judge, motion
     watched = judge.watch([world.render(take, frame) for frame in range(28)])
     hopped = [seen._replace(**{name: getattr(seen, name) + by for name, by in hop.items()}) for seen in watched]
     assert is_steady(watched) and not is_steady(watched[:14] + hopped[14:])
+
+
+def test_a_distilled_sprite_model_is_left_the_steps_that_it_learnt(sprite_folder):
+    data, distil = sprite_dataset(sprite_folder), {"stages": {"turbo": {"steps": 1}}}
+    own = {"turbo": {"num_inference_steps": 2}}
+    assert make_setup(data).grid.presets["turbo"]["num_inference_steps"] == 6
+    assert "turbo" not in make_setup(data, [distil]).grid.presets
+    assert make_setup(data, [distil, {"presets": own}]).grid.presets["turbo"] == own["turbo"]

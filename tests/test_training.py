@@ -148,6 +148,7 @@ def test_from_a_folder_and_a_base_to_a_checkpoint(train, gridvid, tmp_path):
     (tmp_path / "base" / "README.md").write_text("---\nlicense: creativeml-openrail-m\n---")
     settings = (
         "calibration_gaps=1",
+        "presets.default.in_betweens=diffusion",
         "judge=none",
         "card_samples=1",
         "sample_every=2",
@@ -156,6 +157,7 @@ def test_from_a_folder_and_a_base_to_a_checkpoint(train, gridvid, tmp_path):
     )
     printed = train(*(part for s in settings for part in ("--set", s)), "--turbo-steps", 2, base="base")
     assert "On held-back footage" in printed and "The warp has distance" in printed
+    assert 'in_betweens="warp" did best. The default is "diffusion" all the same' in printed
     pipe = load_pipeline("out")
     assert pipe.safety_checker is not None and pipe.grid_config.domain is None
     assert "interpolation_steps" in pipe.grid_config.presets["default"]

@@ -98,6 +98,10 @@ class TrainConfig(_Settings):
     sample_every: NonNegativeInt = 2000
     """Steps from one sample video to the next; 0 for none."""
 
+    @property
+    def distils(self) -> bool:
+        return "turbo" in self.stages and self.stages["turbo"].steps > 0
+
     def stage(self, network: str) -> Budget:
         return self.stages["interpolation" if network in ("fine", "next_key") else network]  # type: ignore[index]
 

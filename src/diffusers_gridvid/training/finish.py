@@ -95,6 +95,9 @@ def _measure(run: Run, pipe: VideoPipeline, states: dict[str, State]) -> tuple[d
         elif not unchanged:
             footage = "footage that is now held back, but that earlier steps may have seen"
         settings, findings = measure_in_betweens(pipe, shots, run.config)
+        asked = run.config.presets.get("default", {}).get("in_betweens")
+        if asked not in (None, settings["in_betweens"]):
+            findings += f' The default is "{asked}" all the same, since the run\'s settings ask for it.'
         notes.append(f"On {footage}: {findings}")
         run.accelerator.print(notes[-1])
     return settings, notes

@@ -58,7 +58,7 @@ class Run:
         self.clips: Callable[[], Iterable[Clip | Rejection]] = setup.clips
         self.grid, self.recipe = setup.grid, setup.recipe
         self.patterns = patterns_by_network(self.recipe)
-        if "turbo" in self.config.stages and self.config.stage("turbo").steps:
+        if self.config.distils:
             if not self.recipe.holds_cells:
                 raise ValueError("Only the fast recipe can be distilled into a turbo preset.")
             self.patterns["turbo"] = self.patterns["key"]

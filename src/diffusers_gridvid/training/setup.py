@@ -123,6 +123,9 @@ def make_setup(data: Dataset, layers: Sequence[dict[str, Any]] = (), resumed: Re
         suited = {key: value for key, value in suited.items() if key not in _KEY_UNET_HABITS}
     begun = {key: resumed[key] for key in _KEY_UNET_HABITS} if resumed else {}
     config = build_config(presets, suited, begun, {"base": name}, *layers)
+    if config.distils and "presets" in suited:  # The data's turbo preset is for a key UNet that is not distilled.
+        suited = {**suited, "presets": {"default": suited["presets"]["default"]}}
+        config = build_config(presets, suited, begun, {"base": name}, *layers)
 
     # A base that knew more than this data shows goes on knowing it.
     knows_little = inherited.domain is not None or (small and not draws_grids)
