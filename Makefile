@@ -1,4 +1,7 @@
 BIN := .venv/bin
+# Python compiles the modules that are used, once. Compiling all that is installed takes minutes.
+INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test
 
@@ -9,13 +12,13 @@ test: .venv/.tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 .venv/.runs: setup.cfg constraints.txt
 	python3 -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/.tests: .venv/.runs
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,evaluate,demo,test]"
+	$(INSTALL) -e ".[train,evaluate,demo,test]"
 	touch $@
