@@ -55,4 +55,4 @@ def test_format_1_draws_what_the_release_drew(release, python, tmp_path, monkeyp
     formats = [
         json.loads(Path(name, "model_index.json").read_text())["grid_config"]["format"] for name in ("fast", "again")
     ]
-    assert formats == [1, 2]
+    assert formats == [1, 3]

@@ -254,6 +254,17 @@ def test_the_first_cell_is_drawn_alone_and_then_held():
     assert same(video(pipe, count=28)[::9], pipe.key_grid("a cat", generator=seeded()).frames[0])
 
 
+@pytest.mark.parametrize(("alone", "expected"), [(True, [4] * 6 + [8] * 2), (False, [8] * 2)])
+def test_only_a_lone_first_cell_takes_more_steps(alone, expected):
+    pipe, heights = grid_pipeline(first_cell_first=alone), []
+    pipe.unet.conv_in.register_forward_hook(lambda _, args, out: heights.append(args[0].shape[2]))
+    pipe.key_grid("a cat", first_cell_factor=3)
+    assert heights == expected
+    for bad in (0, 1.5):
+        with pytest.raises(ValueError, match="first_cell_factor must be a whole number"):
+            pipe.key_grid("a cat", first_cell_factor=bad)
+
+
 @pytest.mark.parametrize(("recipe", "side"), [("fast", 64), ("paper", 62)])
 def test_cells_survive_sds_real_vae_up_to_their_edges(sd_vae, recipe, side):
     codec = grid_pipeline(recipe, parts={"vae": sd_vae}, width=side, height=side).make_codec()

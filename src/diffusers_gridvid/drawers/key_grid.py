@@ -70,7 +70,8 @@ class KeyGridDrawer:
         self, step: Step, conditions: Conditions, noise: torch.Tensor, generators: list[torch.Generator]
     ) -> torch.Tensor:
         call, sampling, options = self.call, self.call.sampling, self.call.options
-        steps = sampling.num_inference_steps
+        alone = len(step.frames) < call.request.config.cells
+        steps = sampling.first_cell_steps if alone else sampling.num_inference_steps
         scheduler = start_scheduler(self.scheduler, steps, call.device, options.timesteps, options.sigmas)
         text, branches = call.text(step.start), guidance(sampling.guidance_scale)
         denoiser = Denoiser(call, self.unet, text, branches, sampling.guidance_share, conditions, self._add_ons(step))

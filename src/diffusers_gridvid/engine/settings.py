@@ -7,7 +7,7 @@ from typing import Any
 
 from ..grid.steps import KEY_STRIDE
 
-CHECKPOINT_FORMAT = 2
+CHECKPOINT_FORMAT = 3
 PAPER_MARGIN = 2
 PAPER_PREFIX = "Fill in the blanks, "
 MAX_STEPS = 1000
@@ -42,6 +42,8 @@ class Sampling:
     Text2Video-Zero as published."""
     in_betweens: str = "diffusion"
     """What draws the frames between key frames: one of `LONGEST_WARP`."""
+    first_cell_factor: int = 1
+    """A first cell that is drawn alone takes this many times a key grid's steps, each at a quarter of the cost."""
 
     def __post_init__(self) -> None:
         numbers = asdict(self)
@@ -52,6 +54,11 @@ class Sampling:
                 check_count(name, value, MAX_STEPS)
             elif not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
+        check_count("first_cell_factor", self.first_cell_factor)
+
+    @property
+    def first_cell_steps(self) -> int:
+        return min(self.first_cell_factor * self.num_inference_steps, MAX_STEPS)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ class GridConfig:
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "GridConfig":
-        """Format 2 only added fields, whose defaults are what format 1 did."""
+        """Formats 2 and 3 only added fields, whose defaults are what format 1 did."""
         if stored.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
             raise ValueError("This checkpoint was saved by a newer diffusers-gridvid. Upgrade to load it.")
         return cls(**{**stored, "format": CHECKPOINT_FORMAT})
