@@ -1,6 +1,6 @@
 """The quality of the starter's long videos, loops, given frames and seeds, judged from the pixels.
 
-python benchmarks/plans.py [long] [endings] [seeds]
+python benchmarks/plans.py [long] [endings] [seeds] [bounces] [wraps]
 """
 
 import sys
@@ -16,8 +16,8 @@ from diffusers_gridvid.evaluation import pixels
 from diffusers_gridvid.evaluation.scoring import as_video
 from diffusers_gridvid.grid.steps import Step
 from diffusers_gridvid.media.sheets import contact_sheet
-from diffusers_gridvid.sprites.judge import SpriteJudge
-from diffusers_gridvid.sprites.takes import Take, sprite_takes
+from diffusers_gridvid.sprites.judge import SpriteJudge, is_steady, verdict
+from diffusers_gridvid.sprites.takes import HEADINGS, Take, sprite_takes
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
 from diffusers_gridvid.sprites.world import SpriteWorld
 
@@ -113,6 +113,35 @@ def seeds():
     contact_sheet(rows).save("seeds.png")
 
 
-CASES = {"long": long, "endings": endings, "seeds": seeds}
+def takes_of(motions):
+    return [take for take in sprite_takes(WORLD.tiles, 200) if take.motion in motions][:20]
+
+
+def bounces():
+    """Between a given top and a given ground frame there must be a fall, a rebound and a fall."""
+    takes = takes_of(["bouncing"])
+    first, last = ([WORLD.render(take, frame) for take in takes] for frame in (0, 27))
+    videos = PIPE([take.caption() for take in takes], image=first, last_image=last, generator=seeded()).frames
+    watched = [JUDGE.watch(video) for video in videos]
+    bounced = fmean(verdict(seen).motion == "bouncing" for seen in watched)
+    report("bounces", motion_right=bounced, steady_path=fmean(map(is_steady, watched)))
+
+
+def wraps(count=100):
+    """Key frames in which the true subject lies across an edge, beside those in which it is whole."""
+    takes, right = takes_of(HEADINGS), {"across": [], "whole": []}
+    first = [WORLD.render(take, 0) for take in takes]
+    videos = PIPE([take.caption() for take in takes], count, image=first, generator=seeded()).frames
+    for take, video in zip(takes, videos, strict=True):
+        for frame in range(9, count, 9):
+            x, y, size = take.pose(frame)
+            where = "whole" if size / 2 <= min(x, y) and max(x, y) <= 128 - size / 2 else "across"
+            right[where].append(JUDGE.sight(video[frame]).subject == take.subject)
+    report("wraps", **{f"subject_right_when_{where}": fmean(each) for where, each in right.items()})
+    rows = [(take.caption(), video[27::9]) for take, video in zip(takes, videos, strict=True)]
+    contact_sheet(rows[:10]).save("wraps.png")
+
+
+CASES = {"long": long, "endings": endings, "seeds": seeds, "bounces": bounces, "wraps": wraps}
 for name in sys.argv[1:] or CASES:
     CASES[name]()
