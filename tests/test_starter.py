@@ -50,10 +50,10 @@ def test_its_budget_of_unet_calls(preset, most):
 def test_it_draws_what_is_asked(starter, emoji_world):
     takes, judge = list(sprite_takes(emoji_world.tiles, 20)), SpriteJudge(emoji_world)
     watched = [judge.watch(video) for video in starter([take.caption() for take in takes], generator=seeded()).frames]
-    for name, least in (("subject", 18), ("motion", 18), ("scene", 20)):
+    for name, least in (("subject", 19), ("motion", 19), ("scene", 20)):
         right = [getattr(verdict(seen), name) == getattr(take, name) for seen, take in zip(watched, takes, strict=True)]
         assert sum(right) >= least
-    assert sum(map(is_steady, watched)) >= 15
+    assert sum(map(is_steady, watched)) >= 18
 
 
 @pytest.mark.parametrize("prompt", ["a fox moving left in the snow", "a crab bouncing underwater"])
@@ -69,7 +69,7 @@ def test_twelve_seeds_give_at_least_eight_different_videos(starter, emoji_world,
 def test_the_seed_picks_what_a_prompt_leaves_out(starter, emoji_world):
     videos = starter("Kitten!", num_videos_per_prompt=4, generator=seeded()).frames
     subjects, motions, scenes = zip(*map(SpriteJudge(emoji_world), videos), strict=True)
-    assert subjects.count("cat") >= 3 and None not in scenes and len(set(scenes)) > 1 and len(set(motions) - {None}) > 1
+    assert set(subjects) == {"cat"} and None not in scenes and len(set(scenes)) > 1 and len(set(motions) - {None}) > 1
 
 
 def test_it_refuses_what_it_cannot_draw(starter):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .pipelines.sdxl import GridXLText2VideoPipeline as GridXLText2VideoPipeline
     from .pipelines.sdxl import KeyGridXLPipeline as KeyGridXLPipeline
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 STARTER = str(Path(__file__).parent / "starter")
 """The folder of the weights that ship with the package."""
