@@ -132,10 +132,7 @@ def test_no_example_spans_a_cut_and_short_clips_serve_what_they_can(tmp_path, ca
     assert "Skipped lost: no reason." in capsys.readouterr().out
     assert (shots.count(Span(9, 4)), shots.count(Span(1, 4))) == (1, 2)
     examples, rng = Examples(shots, patterns_by_network(Recipe.of(GRID))["interpolation"]), random.Random(0)
-    corners = [
-        torch.cat([e.previous, e.cells])[:, 0, -1, -1].unique().tolist()
-        for e in (examples.draw(rng) for _ in range(200))
-    ]
+    corners = [torch.cat([e.previous, e.cells])[:, 0, -1, -1].unique().tolist() for e in examples.draw(200, rng)[0]]
     assert {tuple(corner) for corner in corners} == {(0,), (200,)}
 
 

@@ -256,7 +256,7 @@ def test_a_ghost_is_a_fainter_video_with_the_same_caption(tmp_path):
     ]
     shots = prepare(lambda: clips, tmp_path, pipe.grid_config, pipe.vae, Accelerator()).training
     examples, rng = Examples(shots, STILL_PATTERNS), random.Random(0)
-    drawn = [examples.draw(rng, ghost_share=1) for _ in range(60)]
+    (drawn,) = examples.draw(60, rng, ghost_share=1)
     assert {example.caption for example in drawn if not example.ghost.equal(example.cells)} == {"a cat"}
 
     budgets = (Budget(steps=1, batch_size=1, learning_rate=1, ghost_share=share) for share in (0, 1))
@@ -266,6 +266,37 @@ def test_a_ghost_is_a_fainter_video_with_the_same_caption(tmp_path):
     added = (haunted.noise - plain.noise) * (1 - signal**2).sqrt() / signal  # To the picture under the noise.
     whole = torch.cat([example.ghost - example.cells for example in drawn])
     assert added.any() and (added * whole >= 0).all() and (added.abs() <= whole.abs() / 2 + 1e-4).all()
+
+
+@pytest.fixture
+def lone_cell_task(tmp_path):
+    pipe = grid_pipeline(first_cell_first=True)
+    clips = [Clip("a", "a cat", "", lambda fps: moving_square(28, pipe.grid_config.size))]
+    shots = prepare(lambda: clips, tmp_path, pipe.grid_config, pipe.vae, Accelerator()).training
+    budget = Budget(steps=1, batch_size=1, learning_rate=1, ghost_share=1)
+    return DenoisingTask(pipe.key_stage, Examples(shots, patterns_by_network(pipe.recipe)["key"]), budget)
+
+
+def test_every_batch_has_the_same_shapes_unless_it_is_too_small_for_both_kinds(lone_cell_task):
+    def shapes(size):
+        batches = (lone_cell_task.draw(size, random.Random(seed), 0)["shapes"] for seed in range(20))
+        return {tuple(grids.cells.shape[:2] for grids in batch) for batch in batches}
+
+    assert shapes(10) == {((1, 6), (4, 4))}
+    assert shapes(1) == {((1, 1),), ((4, 1),)}
+
+
+def test_drawing_a_batch_needs_nothing_that_has_moved_to_the_gpu(lone_cell_task):
+    before = lone_cell_task.draw(4, random.Random(0), 0)["shapes"][0]
+    elsewhere = torch.zeros(1, device="meta")
+    lone_cell_task.schedule.add_noise(elsewhere, elsewhere, elsewhere.long())
+    assert lone_cell_task.draw(4, random.Random(0), 0)["shapes"][0].noise.equal(before.noise)
+
+
+def test_a_remembered_caption_is_encoded_as_a_new_one_is(lone_cell_task):
+    for captions in (["a cat", "", "a cat"], ["a dog", "a cat", ""]):
+        expected = lone_cell_task.pipe.embed(captions).states
+        assert torch.allclose(lone_cell_task._embed(captions).states, expected, atol=1e-5)
 
 
 def test_the_paper_recipe_learns_from_sprites(train, sprite_folder):

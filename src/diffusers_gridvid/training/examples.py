@@ -97,6 +97,10 @@ def _key_grids(recipe: Recipe) -> list[Pattern]:
 STILL_PATTERNS = [Pattern(key_step(1, 1), 1)]
 
 
+def _weights(patterns: list[Pattern]) -> list[float]:
+    return [pattern.weight for pattern in patterns]
+
+
 @dataclass
 class Examples:
     """Draws one network's examples. Patterns that no shot is long enough for are left out."""
@@ -107,8 +111,23 @@ class Examples:
     def __post_init__(self) -> None:
         self.patterns = [pattern for pattern in self.patterns if self.shots.count(pattern.span)]
 
-    def draw(self, rng: random.Random, ghost_share: float = 0) -> Example:
-        (pattern,) = rng.choices(self.patterns, [pattern.weight for pattern in self.patterns])
+    def draw(self, size: int, rng: random.Random, ghost_share: float = 0) -> list[list[Example]]:
+        """`size` examples: the single frames, and then the whole grids. A kind that has none is left out."""
+        singles = [pattern for pattern in self.patterns if len(pattern.step.frames) == 1]
+        grids = [pattern for pattern in self.patterns if pattern not in singles]
+        expected = size * sum(_weights(singles)) / sum(_weights(self.patterns))
+        # A GPU tunes or compiles anew for each shape, so the split is the same every time, if both kinds fit.
+        count = round(expected) if 1 <= expected <= size - 1 else int(expected + rng.random())
+        return [
+            [self._example(pattern, rng, ghost_share) for pattern in rng.choices(kind, _weights(kind), k=share)]
+            for kind, share in ((singles, count), (grids, size - count))
+            if share
+        ]
+
+    def take(self, pattern: Pattern, rng: random.Random) -> Example:
+        return self._cut(pattern, self.shots.pick(pattern.span, rng), rng)
+
+    def _example(self, pattern: Pattern, rng: random.Random, ghost_share: float) -> Example:
         shot = self.shots.pick(pattern.span, rng)
         example = self._cut(pattern, shot, rng)
         if rng.random() < pattern.mismatched:
@@ -116,9 +135,6 @@ class Examples:
         if ghost_share and rng.random() < ghost_share:
             return example._replace(ghost=self._cut(pattern, self.shots.pick_like(shot, rng), rng).cells)
         return example
-
-    def take(self, pattern: Pattern, rng: random.Random) -> Example:
-        return self._cut(pattern, self.shots.pick(pattern.span, rng), rng)
 
     def _cut(self, pattern: Pattern, shot: Shot, rng: random.Random) -> Example:
         step = pattern.step

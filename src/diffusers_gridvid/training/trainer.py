@@ -6,7 +6,7 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -79,12 +79,14 @@ class Trainer:
         else:
             optimizer = torch.optim.AdamW(self.weights.values(), stage.learning_rate, fused=True)
         self.model, self.optimizer = accelerator.prepare(task, optimizer)
-        if config.compile:
-            for network in task.children():
-                network.compile(dynamic=False)
         share = math.ceil(stage.batch_size / accelerator.num_processes)
         self.passes = math.ceil(share / (config.micro_batch_size or share))
         self.pass_size = math.ceil(share / self.passes)
+        if config.compile:
+            # A CUDA graph writes its gradients to the same memory every time, so they cannot add up over passes.
+            graphs = accelerator.device.type == "cuda" and self.passes * accelerator.num_processes == 1
+            for network in task.children():
+                network.compile(dynamic=False, mode="reduce-overhead" if graphs else None)
         self.step = 0
         if path.exists():
             self._restore(State.load(path))
@@ -113,7 +115,8 @@ class Trainer:
                     bar.set_postfix({label: f"{curve[-1][1]:.4f}" for label, curve in self.curves.items()}, False)
                     losses, waited, began = [], 0.0, time.perf_counter()
                 if main and self.sample and self.config.sample_every and self.step % self.config.sample_every == 0:
-                    self.sample(self.step)
+                    with self._uncompiled():
+                        self.sample(self.step)
                 ready = time.perf_counter()
         self.accelerator.wait_for_everyone()
 
@@ -161,10 +164,16 @@ class Trainer:
 
     @torch.no_grad()
     def _measure_held_back(self) -> None:
-        losses = [self.task(**send_to_device(batch, self.accelerator.device)) for batch in self.task.draw_held_back()]
+        batches = send_to_device(self.task.draw_held_back(), self.accelerator.device)
+        with self._uncompiled():
+            losses = [self.task(**batch) for batch in batches]
         if losses and math.isfinite(loss := torch.stack(losses).mean().item()):
             self.curves.setdefault("held back", []).append((self.step, loss))
             self.accelerator.log({f"{self.path.stem}/held_back_loss": loss}, self.step)
+
+    def _uncompiled(self) -> AbstractContextManager[None]:
+        """For passes that are too rare to repay a compilation for their own shapes."""
+        return torch.compiler.set_stance("force_eager") if self.config.compile else nullcontext()
 
     def _load(self) -> Iterator[list[Batch]]:
         """Each remaining step's batches."""

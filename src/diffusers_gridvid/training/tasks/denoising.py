@@ -17,6 +17,7 @@ from ..examples import Example, Examples
 from ..trainer import Batch, Task
 
 _HELD_BACK_BATCHES, _HELD_BACK_BATCH_SIZE = 6, 4
+_MOST_ENCODED_BYTES = 100_000_000
 
 
 class Grids(NamedTuple):
@@ -45,6 +46,9 @@ class DenoisingTask(Task):
         self.held_back = held_back
         self.codec = pipe.make_codec()
         self.schedule = DDPMScheduler.from_config(pipe.scheduler.config)
+        # The schedule's own copy moves to the GPU, which the processes that draw batches cannot use.
+        self._signal = self.schedule.alphas_cumprod.sqrt()
+        self._encoded: dict[str, Text] = {}
         self.draws_windows = isinstance(pipe, WindowStage)
         self.prefix = pipe.recipe.window_prefix if self.draws_windows else ""
 
@@ -86,16 +90,17 @@ class DenoisingTask(Task):
 
     def _batch(self, source: Examples, size: int, rng: random.Random) -> Batch:
         """Single frames and whole grids may share a batch, and each shape then takes a pass of the UNet."""
-        by_shape: dict[int, list[Example]] = {}
-        for example in (source.draw(rng, self.stage.ghost_share) for _ in range(size)):
-            by_shape.setdefault(len(example.cells), []).append(example)
-        return {"shapes": [self._stack(examples, rng) for examples in by_shape.values()]}
+        return {"shapes": [self._stack(examples, rng) for examples in source.draw(size, rng, self.stage.ghost_share)]}
 
     def _embed(self, captions: list[str]) -> Text:
-        """A caption that comes several times is encoded once."""
-        distinct = list(dict.fromkeys(captions))
-        (states, pooled), rows = self.pipe.embed(distinct), [distinct.index(caption) for caption in captions]
-        return Text(states[rows], None if pooled is None else pooled[rows])
+        """A caption that was encoded lately is not encoded again."""
+        if sum(text.states.nbytes for text in self._encoded.values()) > _MOST_ENCODED_BYTES:
+            self._encoded.clear()
+        if new := [caption for caption in dict.fromkeys(captions) if caption not in self._encoded]:
+            states, pooled = self.pipe.embed(new)
+            for row, caption in enumerate(new):
+                self._encoded[caption] = Text(states[row, None], None if pooled is None else pooled[row, None])
+        return Text.join([self._encoded[caption] for caption in captions])
 
     def _score(self, errors: torch.Tensor, scored: torch.Tensor) -> torch.Tensor:
         """One loss an example."""
@@ -137,8 +142,7 @@ class DenoisingTask(Task):
         """
         changes = torch.stack([(e.cells if e.ghost is None else e.ghost) - e.cells for e in examples], dim=1)
         most = torch.tensor([1 if example.step.known else 0.5 for example in examples])
-        signal = self.schedule.alphas_cumprod[timesteps].sqrt()
-        weights = most * signal * torch.rand(changes.shape[:2], generator=generator)
+        weights = most * self._signal[timesteps] * torch.rand(changes.shape[:2], generator=generator)
         return self.codec.to_grid(weights[..., None, None, None] * changes)
 
     def _timestep(self, quantile: float, terminal_share: float, rng: random.Random) -> int:
