@@ -56,6 +56,15 @@ def test_it_fits_the_package():
     assert sum(file.stat().st_size for file in folder.iterdir()) <= 8e6
 
 
+def test_its_folder_has_a_format_and_a_newer_one_is_refused(tmp_path):
+    default_warp().save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert config["format"] == 1
+    (tmp_path / "config.json").write_text(json.dumps({**config, "format": 2}))
+    with pytest.raises(ValueError, match="newer"):
+        WarpModel.from_pretrained(tmp_path)
+
+
 def test_correlation_has_a_channel_for_each_shift():
     own, other = torch.randn(2, 2, 5, 9, 11, generator=torch.Generator().manual_seed(0))
     scores, padded = correlate(own, other, 2), torch.nn.functional.pad(other, [2] * 4)

@@ -22,6 +22,7 @@ from .warp_layers import (
 )
 from .warp_motion import pixel_centres, pixel_size, pull, push, resize_to, sample_at
 
+WARP_FORMAT = 1
 MOST_PIXELS = 8192 * 4320
 _FEATURE_STRIDE = 8
 _PASSED_ON = 10  # Channels from one refiner to the next.
@@ -61,8 +62,11 @@ class WarpModel(ModelMixin, ConfigMixin):
         context_width: int = 128,
         working_pixels: int = 768 * 432,
         finds_overlays: bool = False,
+        format: int = WARP_FORMAT,
     ) -> None:
         super().__init__()
+        if format > WARP_FORMAT:
+            raise ValueError("This warp network was saved by a newer diffusers-gridvid. Upgrade to load it.")
         self.encoder = FeatureEncoder(feature_width)
         self.matcher = Matcher(feature_width, matcher_width)
         half, quarter, eighth = refiner_widths
