@@ -120,11 +120,14 @@ def meter(process=None):
     elif platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)  # Or memory that was freed earlier would hide what is used now.
     reading = SimpleNamespace(start=used(), peak=used())
-    threading.Thread(target=poll, daemon=True).start()
+    if not cuda:
+        threading.Thread(target=poll, daemon=True).start()
     began = clock()
     yield reading
     reading.seconds = clock() - began
     stop.set()
+    if cuda:
+        reading.peak = used()
 
 
 def gridvid(*arguments, **options):

@@ -1,14 +1,15 @@
 """Us beside diffusers' own video pipelines, at published size with random weights and 256x256 frames.
 
-python benchmarks/peers.py [CASE ...] [--whole | --flops]
+python benchmarks/peers.py [CASE ...] [--once | --whole | --flops] [--videos N]
 
 With no case, it runs the three headline rows and their two peers. Our settings are whatever `gridvid train --base SD`
 starts from.
 
 Every case is a real run of its pipeline, in a process of its own, with the same dtype, decoder and memory format.
-Unless --whole is given (the default on a GPU), each UNet and VAE is timed just once for each shape of input. Later
-calls get that result back and are charged that time, so the figures are timed steps, multiplied. The warp network
-always runs. With --flops nothing is timed, and only the warp network and the text encoder run.
+With --once, the default on a CPU, each UNet and VAE is timed just once for each shape of input. Later calls get that
+result back and are charged that time, so the figures are timed steps, multiplied. The warp network always runs.
+With --whole, the default on a GPU, the pipeline runs untouched: once to warm up, then three times for the median.
+With --flops nothing is timed, and only the warp network and the text encoder run.
 
 Working memory is the most that torch had allocated, above the weights. The long cases also plot it, to memory.png.
 """
@@ -17,11 +18,12 @@ import argparse
 import json
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, deque
 from contextlib import nullcontext
 from dataclasses import asdict
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 
 import torch
@@ -80,7 +82,7 @@ def ours(frames=28, recipe="fast", networks=("key", "interpolation"), tiny=False
         if recipe == "paper":
             shared["interpolation_unet"].class_embedding = None
         pipe = GridText2VideoPipeline(**shared, grid_config=asdict(grid))
-    return pipe, frames, lambda: pipe.stream("a fox", frames, generator=seeded(), **options)
+    return pipe, frames, lambda prompts: pipe.stream(prompts, frames, generator=seeded(), **options)
 
 
 def animatediff(frames=16, steps=25, guidance=7.5, tiny=False):
@@ -90,14 +92,14 @@ def animatediff(frames=16, steps=25, guidance=7.5, tiny=False):
     if frames > 32:
         pipe.enable_free_noise()
     options = {"num_frames": frames, "num_inference_steps": steps, "guidance_scale": guidance, "decode_chunk_size": 1}
-    return pipe, frames, lambda: pipe("a fox", **SIZE, **options).frames[0]
+    return pipe, frames, lambda prompts: pipe(prompts, **SIZE, **options).frames[0]
 
 
 def modelscope(frames=16):
     unet = random_model(UNet3DConditionModel, DTYPE)
     pipe = TextToVideoSDPipeline(**{**parts(), "text_encoder": text_encoder(DTYPE, 1024, 23)}, unet=unet)
     pipe.vae.enable_slicing()
-    return pipe, frames, lambda: pipe("a fox", **SIZE, num_frames=frames, num_inference_steps=25).frames[0]
+    return pipe, frames, lambda prompts: pipe(prompts, **SIZE, num_frames=frames, num_inference_steps=25).frames[0]
 
 
 def text2video_zero():
@@ -105,7 +107,7 @@ def text2video_zero():
     shared["scheduler"] = DDIMScheduler.from_config(shared["scheduler"].config, clip_sample=False)
     pipe = TextToVideoZeroPipeline(**shared, unet=random_unet(DTYPE), **UNCHECKED)
     pipe.vae.enable_slicing()
-    return pipe, 8, lambda: pipe("a fox").images
+    return pipe, 8, lambda prompts: pipe(prompts).images
 
 
 CASES = {
@@ -159,13 +161,11 @@ class Ledger:
     def _metered(self, name, forward):
         def call(*args, **keywords):
             key = name, (args[0] if args else keywords["sample"]).shape
-            began, first = clock(), key not in self.known
-            if first:
+            began = clock()
+            if key not in self.known:
                 self.known[key] = self._measure(forward, args, keywords)
             output, flops, seconds = self.known[key]
-            if self.mode == "whole" and not first:
-                output, seconds = forward(*args, **keywords), clock() - began
-            elif name == "decoder":  # The warp network does no work between two frames that are the same.
+            if name == "decoder":  # The warp network does no work between two frames that are the same.
                 output = output + 0.1 * torch.randn_like(output)
             self.totals.update(spent=clock() - began, charged=seconds, flops=flops)
             self.totals["unet_calls"] += key[1][0] * name.endswith("unet")
@@ -227,15 +227,24 @@ def plot(results):
     picture.save("memory.png")
 
 
-def measure(name, mode):
-    pipe, count, run = CASES[name]()
-    pipe.to(DEVICE).set_progress_bar_config(disable=True)
+def time_whole(name, pipe, count, run, videos):
+    readings = []
+    for _ in range(4):
+        with folded_upsampling(pipe.vae), meter() as reading:
+            deque(run(["a fox"] * videos), maxlen=0)
+        readings.append(reading)
+    seconds = median(reading.seconds for reading in readings[1:]) / (count * videos)
+    figures = {"milliseconds_a_frame": 1000 * seconds, "working_mib": reading.peak - reading.start}
+    report(name, frames=count, videos=videos, **figures)
+
+
+def time_by_calls(name, pipe, count, run, mode):
     ledger, first = Ledger(pipe, mode), None
     totals, traced = ledger.totals, DEVICE.type == "cpu" and mode != "flops"
     tracer = torch.profiler.profile(profile_memory=True) if traced else nullcontext()
     with tracer as trace, folded_upsampling(pipe.vae), meter() as reading:
         began = clock()
-        for _ in run():
+        for _ in run("a fox"):
             first = first or clock() - began - totals["spent"] + totals["charged"]
     outside = reading.seconds - totals["spent"]
     seconds = outside + totals["charged"]
@@ -250,15 +259,15 @@ def measure(name, mode):
     report(name, frames=count, unet_calls=totals["unet_calls"], **figures)
 
 
-def compare(cases, mode):
+def compare(cases, mode, videos):
     results = {}
     for case in cases:
-        line = subprocess.check_output([sys.executable, __file__, case, f"--{mode}"], text=True)
+        line = subprocess.check_output([sys.executable, __file__, case, f"--{mode}", f"--videos={videos}"], text=True)
         print(line, end="", flush=True)
         results[case] = json.loads(line)
     for case, peer in PEERS.items():
         if case in results and peer in results:
-            units = [unit for unit in ("tflop_a_frame", "seconds_a_frame") if unit in results[case]]
+            units = [unit for unit in results[case] if unit.endswith("_a_frame")]
             report(f"{peer} over {case}", **{unit: results[peer][unit] / results[case][unit] for unit in units})
     if "default-128" in results and mode != "flops":
         plot(results)
@@ -269,9 +278,16 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=HEADLINE, help=", ".join(CASES))
     for mode in ("once", "whole", "flops"):
         parser.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode)
+    parser.add_argument("--videos", type=int, default=1, help="in one call, with --whole")
     parser.set_defaults(mode="once" if DEVICE.type == "cpu" else "whole")
     args = parser.parse_args()
-    if len(args.cases) == 1:
-        measure(args.cases[0], args.mode)
+    if len(args.cases) > 1:
+        compare(args.cases, args.mode, args.videos)
     else:
-        compare(args.cases, args.mode)
+        (name,) = args.cases
+        pipe, count, run = CASES[name]()
+        pipe.to(DEVICE).set_progress_bar_config(disable=True)
+        if args.mode == "whole":
+            time_whole(name, pipe, count, run, args.videos)
+        else:
+            time_by_calls(name, pipe, count, run, args.mode)

@@ -1,6 +1,8 @@
 """What training costs: memory at SD 1.5 size and with many clips, and how long the trainer waits for data.
 
-python benchmarks/training.py FOLDER [lora] [full] [clips] [sdxl]
+python benchmarks/training.py FOLDER [lora] [full] [clips] [sdxl] [defaults]
+
+The last case is for a GPU, and runs only when it is named.
 """
 
 import shutil
@@ -16,6 +18,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from diffusers_gridvid import GridXLInterpolationPipeline, KeyGridXLPipeline, load_pipeline, write_video
+from diffusers_gridvid.cli import main
 from diffusers_gridvid.data.prepare import prepare
 from diffusers_gridvid.data.sources import find_clips
 from diffusers_gridvid.devices import best_device, best_dtype
@@ -37,26 +40,41 @@ def write_clips(folder, count, frames, side):
     return folder
 
 
-def full_size(name, rank, *more):
-    """One step of each role through the command, then a frame of each from the saved checkpoint."""
+def random_base():
     if not (FOLDER / "base").exists():
         parts = {**shared_parts(torch.float16), "unet": random_unet(torch.float16)}
         StableDiffusionPipeline(
             **parts, safety_checker=None, feature_extractor=None, requires_safety_checker=False
         ).save_pretrained(FOLDER / "base")
-        del parts
+    return FOLDER / "base"
+
+
+def logged(output):
+    log = EventAccumulator(str(output / "training" / "logs")).Reload()
+    return {tag: log.Scalars(tag)[-1].value for tag in log.Tags()["scalars"] if "loss" not in tag}
+
+
+def full_size(name, rank, *more):
+    """One step of each role through the command, then a frame of each from the saved checkpoint."""
     data, output = write_clips(FOLDER / "data", 1, 28, 256), FOLDER / name
-    arguments = ["--base", FOLDER / "base", "--steps", 1, "--batch-size", 1, "--lora-rank", rank]
+    arguments = ["--base", random_base(), "--steps", 1, "--batch-size", 1, "--lora-rank", rank]
     arguments += ["--set", "calibration_gaps=0", "--set", "card_samples=0", "--set", "snapshots=0"]
     run = gridvid("train", data, "-o", output, *arguments, *more)
-    log = EventAccumulator(str(output / "training" / "logs")).Reload()
-    figures = {tag: log.Scalars(tag)[-1].value for tag in log.Tags()["scalars"] if "loss" not in tag}
-    report(name, status=run.status, peak_gib=run.peak / 1024, seconds=run.seconds, **figures)
+    report(name, status=run.status, peak_gib=run.peak / 1024, seconds=run.seconds, **logged(output))
     if not more:
         drawn = gridvid(
             "generate", "a", "--model", output, "--frames", 2, "--steps", 1, "--window-steps", 1, "-o", output / "a.mp4"
         )
         report(f"{name}: generate", status=drawn.status, peak_gib=drawn.peak / 1024)
+
+
+def defaults():
+    """A whole run at the default settings, but for its length. The last four steps of each UNet are timed."""
+    data, output = write_clips(FOLDER / "data", 1, 60, 256), FOLDER / "defaults"
+    arguments = ["--base", random_base(), "--steps", 8, "--set", "save_every=4", "--set", "judge=none"]
+    with meter() as reading:
+        status = main(list(map(str, ["train", data, "-o", output, *arguments])))
+    report("defaults", status=status, peak_gib=reading.peak / 1024, **logged(output))
 
 
 def clips():
@@ -92,9 +110,10 @@ CASES = {
     "full": lambda: full_size("full", 0, "--only", "key"),
     "clips": clips,
     "sdxl": sdxl,
+    "defaults": defaults,
 }
 if len(sys.argv) == 3:
     CASES[sys.argv[2]]()
 else:  # A process each, so that no case inherits another's memory.
-    for case in sys.argv[2:] or CASES:
+    for case in sys.argv[2:] or list(CASES)[:-1]:
         subprocess.run([sys.executable, __file__, FOLDER, case], check=True)
