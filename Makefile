@@ -1,6 +1,8 @@
+# The tests need onnxruntime, which has no build for a newer Python yet.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 # Python compiles the modules that are used, once. Compiling all that is installed takes minutes.
-INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test
@@ -14,8 +16,8 @@ test: .venv/.tests
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.venv/.runs: setup.cfg constraints.txt
-	python3 -m venv .venv
+.venv/.runs: setup.cfg
+	$(PYTHON) -m venv .venv
 	$(INSTALL) -e .
 	touch $@
 

@@ -77,10 +77,8 @@ def test_the_bundler_refuses_what_would_break(source, message, tmp_path):
         join_modules(sorted(tmp_path.glob("*.py")))
 
 
-def test_the_bundler_orders_modules_and_hoists_futures(tmp_path):
-    (tmp_path / "a.py").write_text(
-        "from __future__ import annotations\nfrom .b import (\n    x,\n)\ny: Later = x + 1\n"
-    )
+def test_the_bundler_orders_modules(tmp_path):
+    (tmp_path / "a.py").write_text("from .b import (\n    x,\n)\ny = x + 1\n")
     (tmp_path / "b.py").write_text("x = 1\n")
     names = {}
     exec(join_modules(sorted(tmp_path.glob("*.py"))), names)

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
-from conftest import ROOT
+from conftest import skip_outside_ci
 from huggingface_hub import ModelCard
 from huggingface_hub.utils import httpx
 from mock_hub import serve_hub
@@ -29,14 +30,14 @@ def published(gridvid, monkeypatch, tmp_path):
         yield hub.repos
 
 
-def install(repo, folder, *provided):
+def install(repo, folder, *provided, host_python=sys.executable):
     """`provided` is what the host installs beside the repo's requirements. Returns the new environment's Python."""
     for name, content in repo.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     python = folder.with_name("venv") / "bin" / "python"
-    subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-    pip = [python, "-m", "pip", "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt"]
+    subprocess.run([host_python, "-m", "venv", python.parents[1]], check=True)
+    pip = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
     subprocess.run([*pip, "-r", folder / "requirements.txt", *provided], check=True)
     assert subprocess.run([python, "-c", "import diffusers_gridvid"], capture_output=True).returncode
     return python
@@ -74,8 +75,11 @@ def test_the_endpoint_starts_and_serves(published, tmp_path):
 
 def test_the_space_starts_and_serves(published, browser, tmp_path):
     space = published["spaces/owner/video"]
-    gradio = f"gradio=={ModelCard(space.files['README.md'].decode()).data.sdk_version}"
-    python = install(space, folder := tmp_path / "space", gradio, "spaces")
+    settings = ModelCard(space.files["README.md"].decode()).data
+    if not (host_python := shutil.which(f"python{settings.python_version}")):
+        skip_outside_ci(f"python{settings.python_version} is not on PATH")
+    provided = f"gradio=={settings.sdk_version}", "spaces"
+    python = install(space, folder := tmp_path / "space", *provided, host_python=host_python)
     with serving([python, "app.py"], folder, "GRADIO_SERVER_PORT") as url:
         page = browser.new_page()
         page.route("**/*", lambda route: route.continue_() if route.request.url.startswith(url) else route.abort())

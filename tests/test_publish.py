@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -54,6 +55,16 @@ assert [frame.size for frame in slow] == [(50, 34)] * 5
 """
 
 
+def assert_runs_on(python_version, files):
+    """No newer syntax, and no annotation that names what is defined only later."""
+    target = "py" + python_version.replace(".", "")
+    check = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", f"--target-version={target}", "-"]
+    for name, content in files:
+        if name.endswith(".py"):
+            done = subprocess.run(check, input=content, capture_output=True)
+            assert done.returncode == 0, f"{name}: {done.stdout.decode()[:2000]}"
+
+
 def test_publish_then_load_without_the_package(gridvid, hub, model, python, stock_repo, tmp_path):
     gridvid("publish", model, "owner/video", "--space")
     repo = hub.repos["owner/video"]
@@ -70,6 +81,7 @@ def test_publish_then_load_without_the_package(gridvid, hub, model, python, stoc
     settings = ModelCard(space.files["README.md"].decode()).data
     assert (settings.models, settings.python_version, space.hardware) == (["owner/video"], "3.12", "zero-a10g")
     assert space.private
+    assert_runs_on(settings.python_version, [*repo.files.items(), *space.files.items()])
     (tmp_path / "app.py").write_bytes(space.files["app.py"].replace(b"import spaces\n", b""))
     served = "import app; assert app.build_app(app.load_remote(model), ['a']).blocks"
 

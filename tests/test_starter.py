@@ -121,7 +121,7 @@ def test_every_compatible_scheduler_draws_the_picture_or_is_refused():
     for kind, options in [*((kind, {}) for kind in compatibles), (type(pipe.scheduler), {"use_karras_sigmas": True})]:
         try:
             pipe.scheduler = kind.from_config(config, **options)
-        except (ImportError, NotImplementedError):  # diffusers itself says why it cannot make this one.
+        except ImportError, NotImplementedError:  # diffusers itself says why it cannot make this one.
             continue
         try:
             drawn = draw()

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from diffusers import ControlNetModel, DiffusionPipeline, UNet2DConditionModel
@@ -19,7 +18,6 @@ from .pipelines.sd import GridText2VideoPipeline
 from .pipelines.sdxl import GridXLText2VideoPipeline
 from .pipelines.video import VideoPipeline
 
-Loaded = TypeVar("Loaded")
 Dtypes = torch.dtype | dict[str, torch.dtype]
 
 
@@ -80,7 +78,7 @@ def _load_folder(name: str, dtype: Dtypes) -> VideoPipeline:
     return _load_best_variant(partial(pipeline.from_pretrained, name, dtype=dtype), name, unet_dtype)
 
 
-def _load_best_variant(load: Callable[..., Loaded], name: str, dtype: torch.dtype) -> Loaded:
+def _load_best_variant[Loaded](load: Callable[..., Loaded], name: str, dtype: torch.dtype) -> Loaded:
     """The fp16 files are half the download, and some checkpoints have no others."""
     if Path(name).exists():
         weights = [file.name for file in Path(name).glob("unet/*.safetensors")]

@@ -117,7 +117,7 @@ def _recorded_settings(path: Path) -> dict[str, str] | None:
         with av.open(str(path.absolute())) as container:
             record = json.loads(container.metadata["comment"])
         version = record[_RECORD_KEY]
-    except (av.FFmpegError, ValueError, KeyError, TypeError):
+    except av.FFmpegError, ValueError, KeyError, TypeError:
         return None
     if version > RECORD_FORMAT:
         raise ValueError(f"{path} was written by a newer diffusers-gridvid. Upgrade to go on with its folder.")

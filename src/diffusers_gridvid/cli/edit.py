@@ -72,7 +72,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ValueError("--lora and --adapter change --model, which only --in-betweens diffusion and mixed use.")
 
 
-def _write_grids(args: argparse.Namespace, video: "VideoFrames") -> None:
+def _write_grids(args: argparse.Namespace, video: VideoFrames) -> None:
     from tqdm import tqdm
 
     folder = args.write_grids
@@ -86,7 +86,7 @@ def _write_grids(args: argparse.Namespace, video: "VideoFrames") -> None:
     print(f"{folder} has {grids} grid(s). Retouch them, then run again with --from-grids in place of --write-grids.")
 
 
-def _follow_source(args: argparse.Namespace, frames: "Iterable[Image.Image]") -> "Iterable[Image.Image]":
+def _follow_source(args: argparse.Namespace, frames: Iterable[Image.Image]) -> Iterable[Image.Image]:
     """With no checkpoint: only the warp network, and the editor if there is one."""
     from tqdm import tqdm
 
@@ -106,7 +106,7 @@ def _follow_source(args: argparse.Namespace, frames: "Iterable[Image.Image]") ->
     return tqdm(edit_frames(frames, editor, warp, args.key_every), unit=" frames")
 
 
-def _redraw(args: argparse.Namespace, frames: "Iterable[Image.Image]") -> "Iterable[Image.Image]":
+def _redraw(args: argparse.Namespace, frames: Iterable[Image.Image]) -> Iterable[Image.Image]:
     options = {name: getattr(args, name) for name in ("editor", "editor_size", "key_every", "in_betweens", "prompt")}
     return shared.load_for_footage(args).stream_edit(
         frames, args.instruction, editor_kwargs=_editor_settings(args), **options, **shared.drawing_options(args)
@@ -124,12 +124,12 @@ def _editor_settings(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _at_their_times(
-    video: "VideoFrames", edit: "Callable[[Iterable[Image.Image]], Iterable[Image.Image]]"
-) -> "Iterator[TimedFrame]":
+    video: VideoFrames, edit: Callable[[Iterable[Image.Image]], Iterable[Image.Image]]
+) -> Iterator[TimedFrame]:
     """Each edited frame at its source's time, so that a rate that varies stays in step with the sound."""
     waiting: deque[TimedFrame] = deque()
 
-    def images() -> "Iterator[Image.Image]":
+    def images() -> Iterator[Image.Image]:
         for frame in video.timed(fields=False):
             waiting.append(frame)
             yield frame.image

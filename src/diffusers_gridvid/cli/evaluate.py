@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
             print(write_comparison(target, args.against, args.output, args.count or _PAIRS))
 
 
-def _join_team(args: argparse.Namespace) -> "Team":
+def _join_team(args: argparse.Namespace) -> Team:
     """Under `accelerate launch`, each process also takes its own device."""
     from accelerate import PartialState
 
@@ -97,7 +97,7 @@ def _join_team(args: argparse.Namespace) -> "Team":
     return Team(state.process_index, state.num_processes, state.wait_for_everyone)
 
 
-def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
+def _score(args: argparse.Namespace, is_folder: bool, team: Team) -> None:
     import torch
 
     from ..data.framing import without_bars
@@ -108,7 +108,7 @@ def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
     from ..evaluation.protocols import PROTOCOLS
     from ..evaluation.report import as_text
 
-    def references() -> Iterable["Clip"]:
+    def references() -> Iterable[Clip]:
         clips = evaluation.usable(find_clips(args.reference, default_caption="")) if args.reference else ()
         if is_folder:
             return clips
@@ -140,7 +140,7 @@ def _score(args: argparse.Namespace, is_folder: bool, team: "Team") -> None:
         print(args.output / "report.html")
 
 
-def _choose_suite(args: argparse.Namespace, grid: "GridConfig", references: Callable[[], Iterable["Clip"]]) -> "Suite":
+def _choose_suite(args: argparse.Namespace, grid: GridConfig, references: Callable[[], Iterable[Clip]]) -> Suite:
     """The prompts that were given, or else the references' captions, or else a sprite checkpoint's own world."""
     from ..data.tables import read_prompts
     from ..evaluation.protocols import PROTOCOLS, Protocol, Suite

@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> None:
         shared.save(_stream(args, pipe, options, args.prompt), output, _rate(args, pipe), args.overwrite)
 
 
-def _prepare(args: argparse.Namespace) -> tuple["VideoPipeline", dict[str, Any]]:
+def _prepare(args: argparse.Namespace) -> tuple[VideoPipeline, dict[str, Any]]:
     """The pipeline with its add-ons, and the keywords that do not change from prompt to prompt."""
     from ..media.read import read_image, read_video
 
@@ -136,8 +136,8 @@ def _prepare(args: argparse.Namespace) -> tuple["VideoPipeline", dict[str, Any]]
 
 
 def _stream(
-    args: argparse.Namespace, pipe: "VideoPipeline", options: dict[str, Any], prompt: str | None, repeat: int = 0
-) -> "FrameStream":
+    args: argparse.Namespace, pipe: VideoPipeline, options: dict[str, Any], prompt: str | None, repeat: int = 0
+) -> FrameStream:
     from ..media.read import read_video
 
     fps, count, video = args.fps or pipe.grid_config.fps, args.frames or _FRAMES, None
@@ -153,7 +153,7 @@ def _stream(
         return pipe.stream(prompts, count, video=video, loop=args.loop, smooth=args.smooth or 1, **options)
 
 
-def _rate(args: argparse.Namespace, pipe: "VideoPipeline") -> float:
+def _rate(args: argparse.Namespace, pipe: VideoPipeline) -> float:
     return (args.fps or pipe.grid_config.fps) * (args.smooth or 1)
 
 

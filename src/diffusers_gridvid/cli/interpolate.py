@@ -43,9 +43,7 @@ def run(args: argparse.Namespace) -> None:
     shared.save(frames, output, args.fps or video.rate or shared.STILLS_FPS, args.overwrite, args.video, stretch=factor)
 
 
-def _warp_alone(
-    args: argparse.Namespace, video: "VideoFrames", factor: int, fps: float | None
-) -> "Iterable[Image.Image]":
+def _warp_alone(args: argparse.Namespace, video: VideoFrames, factor: int, fps: float | None) -> Iterable[Image.Image]:
     """With no pipeline, which would take longer to load than a short clip takes to draw."""
     from tqdm import tqdm
 

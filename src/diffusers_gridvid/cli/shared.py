@@ -148,7 +148,7 @@ def load(args: argparse.Namespace, model: str | None = None) -> Any:
     return pipe
 
 
-def load_warp(args: argparse.Namespace) -> "WarpModel":
+def load_warp(args: argparse.Namespace) -> WarpModel:
     """The warp network alone, on the device and in the dtype that the arguments ask for."""
     import_libraries("..pipelines.bundle", ("diffusers",))
 

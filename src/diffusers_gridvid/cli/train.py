@@ -103,7 +103,7 @@ def run(args: argparse.Namespace) -> None:
     return launch.train(_dataset(args, layers), args.output, layers, only=args.only, dry=args.dry_run)
 
 
-def _dataset(args: argparse.Namespace, layers: list[dict[str, Any]]) -> "Dataset":
+def _dataset(args: argparse.Namespace, layers: list[dict[str, Any]]) -> Dataset:
     """Takes the sprite world's own setting out of `layers`."""
     from ..sprites.dataset import SPRITE_CLIPS, sprite_dataset
     from ..training.setup import Dataset

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -54,9 +54,7 @@ class FrameCache:
         manifest.parent.mkdir(parents=True, exist_ok=True)
         lengths = []
         for number, shot in enumerate(read_shots(clip, self.size, self.fps)):
-            parts = []
-            while frames := list(islice(shot, _ENCODE_BATCH)):
-                parts.append(self.encode(stack_frames(frames)))
+            parts = [self.encode(stack_frames(frames)) for frames in batched(shot, _ENCODE_BATCH, strict=False)]
             with replacing(self._path(key, f"-{number}.safetensors")) as draft:
                 save_file({"cells": torch.cat(parts).contiguous()}, draft)
             lengths.append(sum(map(len, parts)))

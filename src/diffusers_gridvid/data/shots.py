@@ -60,7 +60,7 @@ class ShotIndex:
         facts = clip.spacing, clip.opens, clip.only, clip.caption
         self._insert([Shot(key, number, length, *facts) for number, length in enumerate(lengths)])
 
-    def give_endings(self, other: "ShotIndex", keep: int) -> None:
+    def give_endings(self, other: ShotIndex, keep: int) -> None:
         """Move the ends of the few longest shots to `other`. Each keeps at least `keep` frames."""
         spare = _MOST_GIVEN * self._db.execute("SELECT total(length) FROM shots").fetchone()[0]
         query = (

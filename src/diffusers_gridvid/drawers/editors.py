@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import diffusers
 import torch
@@ -19,7 +19,7 @@ from ..media.images import scale_to_area
 DEFAULT_EDITOR = "timbrooks/instruct-pix2pix"
 FUNCTION_SIZE, MAX_EDITOR_SIZE = 2048, 8192
 _STRENGTH = 0.5  # At diffusers' 0.8 things leave their places, and the source's motion no longer fits them.
-AnyEditor: TypeAlias = "diffusers.DiffusionPipeline | Callable[..., Picture] | str | os.PathLike[str] | None"
+type AnyEditor = diffusers.DiffusionPipeline | Callable[..., Picture] | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from diffusers import DiffusionPipeline
@@ -27,7 +26,6 @@ from .report import write_report
 from .scoring import Scored, View, score_clip
 from .totals import Summary, Totals
 
-Item = TypeVar("Item")
 _SHOWN, _SHOWN_FPS, _SHOWN_FRAMES = 200, 12, 240
 
 
@@ -39,7 +37,7 @@ class Team:
     size: int = 1
     wait: Callable[[], None] = lambda: None
 
-    def share(self, items: Iterable[Item]) -> Iterator[Item]:
+    def share[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         return islice(items, self.rank, None, self.size)
 
 

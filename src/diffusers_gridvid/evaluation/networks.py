@@ -152,7 +152,7 @@ class Networks:
     """These change when the weights in a local source do."""
 
     @classmethod
-    def load(cls, chosen: dict[str, str], device: torch.device) -> "Networks":
+    def load(cls, chosen: dict[str, str], device: torch.device) -> Networks:
         """`chosen` overrides the default sources, and "none" turns one off. A chosen source must load."""
         loaders = {
             "dino": lambda source: Dino(source, device),

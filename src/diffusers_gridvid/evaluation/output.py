@@ -47,7 +47,7 @@ def read_results(folder: Path) -> Results | None:
     """`None` unless `folder` holds a results.json that an evaluation wrote."""
     try:
         results = json.loads((folder / "results.json").read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     if not isinstance(results, dict) or not {"format", "reference_scores", "not_run"} <= results.keys():
         return None

@@ -60,7 +60,8 @@ def as_text(results: Results, judge_metrics: Mapping[str, Metric]) -> str:
         widths = [max(len(cells[column]) for _, cells, _ in rows) for column in range(len(table.columns))]
         lines += ["", *textwrap.wrap(f"{table.title}. {table.about}", _TEXT_WIDTH)]
         for label, cells, hint in rows:
-            lines.append(f"  {label:{label_width}}  {'  '.join(map(str.rjust, cells, widths))}  {hint}".rstrip())
+            figures = "  ".join(map(str.rjust, cells, widths, strict=True))
+            lines.append(f"  {label:{label_width}}  {figures}  {hint}".rstrip())
     lines.append("")
     lines += [f"Not run: {metrics}: {reason}" for reason, metrics in _reasons(results).items()]
     lines += [note for note in results.get("notes", []) if not note.startswith("Skipped")]  # Those were printed.

@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 
 import torch
@@ -78,7 +78,7 @@ def score_video(frames: Iterable[Image.Image], caption: str, networks: Networks)
 
 def _blocks(frames: Iterator[Image.Image]) -> Iterator[torch.Tensor]:
     size = None
-    while block := list(islice(frames, BLOCK_FRAMES)):
+    for block in batched(frames, BLOCK_FRAMES, strict=False):
         scale = min(1, _LARGEST_SIDE / min(block[0].size))
         size = size or (round(block[0].width * scale), round(block[0].height * scale))
         yield as_video(fit_frame(frame, size) for frame in block)

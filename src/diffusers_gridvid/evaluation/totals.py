@@ -60,7 +60,7 @@ class Totals:
             self._captions[key] = features["caption"].clone()
             self._looks.append((features["look"].clone(), key))
 
-    def own_scores(self, other: "Totals") -> dict[str, float]:
+    def own_scores(self, other: Totals) -> dict[str, float]:
         """The scores that need no references. `other` adds its captions, so that both sets choose among the same."""
         scores = {name: fmean(values) for name, values in self._scores.items()}
         if self._inception.count:
@@ -74,7 +74,7 @@ class Totals:
             scores["nearest_by_chance"] = 1 / len(captions)
         return scores
 
-    def summary(self, networks: Networks, reference: "Totals") -> Summary:
+    def summary(self, networks: Networks, reference: Totals) -> Summary:
         summary = Summary(self.own_scores(reference))
         for metric, name in _DINO_DISTANCES.items():
             if min(self._dino[name].count, reference._dino[name].count) > 1:
@@ -100,7 +100,7 @@ class Totals:
                 summary.not_run[metric] = "the videos are too few or too short"
         return summary
 
-    def _add_fvd(self, summary: Summary, reference: "Totals") -> None:
+    def _add_fvd(self, summary: Summary, reference: Totals) -> None:
         """Block-FVD is the mean of one FVD for each place in time (section 4.2.2). FVD is the first of them."""
         places, distances = max(map(len, self._blocks), default=0), []
         for place in range(places):

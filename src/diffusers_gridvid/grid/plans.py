@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, count, groupby, islice, pairwise
-from typing import TypeVar
 
 from .steps import (
     GAPS_BY_HALVES_AND_THIRDS,
     KEY_STRIDE,
-    Content,
     Copy,
     Given,
     Plan,
@@ -19,8 +17,6 @@ from .steps import (
     warp_step,
     window,
 )
-
-Source = TypeVar("Source")
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class Planner:
         """How far behind the newest finished frame a step may look."""
         return max(KEY_STRIDE, self.cells, ((self.held or self.cells) - 1) * self.stride)
 
-    def video(
+    def video[Content](
         self,
         num_frames: int | None,
         *,
@@ -63,7 +59,7 @@ class Planner:
         plan = self._video(num_frames, start, key_frames, last, loop, changes)
         return _repeat_first_frame(plan, num_frames) if loop and num_frames else plan
 
-    def slow_motion(self, frames: Iterable[tuple[Content, bool]], factor: int) -> Plan[Content]:
+    def slow_motion[Content](self, frames: Iterable[tuple[Content, bool]], factor: int) -> Plan[Content]:
         """`factor - 1` new frames in every gap. `frames` pairs each frame with whether a cut comes before it."""
         since = 0
         for index, (content, cut) in enumerate(frames):
@@ -75,7 +71,7 @@ class Planner:
             elif index:
                 yield from self.fill((end - factor, end), since)
 
-    def redraw(
+    def redraw[Source, Content](
         self, shots: Iterable[Iterable[Source]], edit: Callable[[Iterator[Source]], Iterator[Content]]
     ) -> Plan[Content]:
         """Each shot's key frames pass through `edit`, and the frames between them are drawn anew (3.5)."""
@@ -102,7 +98,7 @@ class Planner:
                 yield window(start, gap // parts, parts, since)
                 yield from self.fill(range(start, end + 1, gap // parts), since)
 
-    def _video(
+    def _video[Content](
         self,
         num_frames: int | None,
         start: Iterable[Content],
@@ -175,7 +171,7 @@ class Planner:
             return Step("next_key", frames, (), kept, tuple(previous))
         return Step("key", frames, tuple(range(len(held))), kept)
 
-    def _pick_key_frames(self, shot: Iterator[Source], gaps: deque[int]) -> Iterator[Source]:
+    def _pick_key_frames[Source](self, shot: Iterator[Source], gaps: deque[int]) -> Iterator[Source]:
         """A shot's first and last frames and enough between. Appends to `gaps` each one's distance from the last."""
         run = [next(shot)]
         while run:
@@ -185,7 +181,7 @@ class Planner:
             run = list(islice(shot, self.stride))
 
 
-def animate(pictures: Sequence[Content], span: int) -> Plan[Content]:
+def animate[Content](pictures: Sequence[Content], span: int) -> Plan[Content]:
     """`pictures` spread evenly from frame 0 to frame `span`, with warped frames between them."""
     if span < len(pictures) - 1:
         raise ValueError("num_frames must leave a frame for each cell of the key grid.")
@@ -194,7 +190,7 @@ def animate(pictures: Sequence[Content], span: int) -> Plan[Content]:
     yield from (warp_step(start, end) for start, end in pairwise(times) if end - start > 1)
 
 
-def _repeat_first_frame(plan: Plan[Content], at: int) -> Plan[Content]:
+def _repeat_first_frame[Content](plan: Plan[Content], at: int) -> Plan[Content]:
     """Copies frame 0 as soon as it exists, since the executor soon forgets it."""
     for step in plan:
         yield step

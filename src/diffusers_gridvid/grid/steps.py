@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, combinations_with_replacement, repeat
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 Role = Literal["key", "next_key", "coarse", "fine", "half", "warp"]
 WINDOW_ROLES: tuple[Role, ...] = ("coarse", "fine", "half")
-Content = TypeVar("Content")
 KEY_STRIDE = 9
 GAPS_BY_THIRDS = (9, 3, 1)
 GAPS_BY_HALVES_AND_THIRDS = (9, 8, 6, 4, 3, 2, 1)
@@ -36,7 +35,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Given(Generic[Content]):
+class Given[Content]:
     """A frame that the user supplied."""
 
     frame: int
@@ -51,7 +50,7 @@ class Copy:
     source: int
 
 
-Plan = Iterator[Step | Given[Content] | Copy]
+type Plan[Content] = Iterator[Step | Given[Content] | Copy]
 
 
 def window(start: int, stride: int, parts: int, since: int = 0) -> Step:

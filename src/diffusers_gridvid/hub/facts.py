@@ -29,7 +29,7 @@ class Facts:
         (folder / _FILE).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> "Facts":
+    def load(cls, folder: Path) -> Facts:
         """Empty for a checkpoint that the trainer did not write."""
         stored = json.loads((folder / _FILE).read_bytes()) if (folder / _FILE).exists() else {}
         if stored.get("format", FACTS_FORMAT) > FACTS_FORMAT:

@@ -18,7 +18,7 @@ from .samples import name_samples, render_samples, shown_samples
 
 _HERE = Path(__file__).parent
 _PINNED = ("accelerate", "av", "diffusers", "transformers")
-_SPACE_PYTHON = "3.12"  # The default, 3.10, is too old for the pins, and ZeroGPU has no 3.11.
+_SPACE_PYTHON = "3.12"  # The newest that ZeroGPU has. The default, 3.10, is too old for the pins.
 
 
 def publish_model(

@@ -26,7 +26,7 @@ class Contents:
     card: str | None = None
 
     @classmethod
-    def read(cls, names: Iterable[str], fetch: Callable[[str], Path], verify: Callable[[str], bool]) -> "Contents":
+    def read(cls, names: Iterable[str], fetch: Callable[[str], Path], verify: Callable[[str], bool]) -> Contents:
         """A recorded file is ours unless it has changed since. Only those that `verify` names are fetched to see."""
         names = frozenset(names)
         card = fetch("README.md").read_text(encoding="utf-8") if "README.md" in names else None
@@ -37,7 +37,7 @@ class Contents:
         return cls(names, frozenset({RECORD, *ours}), card)
 
     @classmethod
-    def of_folder(cls, folder: Path) -> "Contents":
+    def of_folder(cls, folder: Path) -> Contents:
         return cls.read(list_files(folder), folder.joinpath, verify=lambda _: True)
 
     @property

@@ -34,7 +34,7 @@ def shown_samples(card: str, taken: Container[str] = ()) -> list[Sample]:
     """Those of a card's widgets that are named as ours are, and are not `taken`."""
     try:
         widgets = ModelCard(card, ignore_metadata_errors=True).data.get("widget") or []
-    except (ValueError, yaml.YAMLError):  # A slip in a card that was edited by hand must not cost a finished run.
+    except ValueError, yaml.YAMLError:  # A slip in a card that was edited by hand must not cost a finished run.
         return []
     samples = {}
     for widget in widgets:
@@ -45,7 +45,7 @@ def shown_samples(card: str, taken: Container[str] = ()) -> list[Sample]:
     return list(samples.values())
 
 
-def render_samples(pipe: "VideoPipeline", samples: list[Sample], folder: Path, kind: str = "composite") -> None:
+def render_samples(pipe: VideoPipeline, samples: list[Sample], folder: Path, kind: str = "composite") -> None:
     """Into a new `folder`. A stage's samples show its own cells."""
     import torch  # Only now, so that a refused destination is reported at once.
 

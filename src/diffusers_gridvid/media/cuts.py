@@ -7,13 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby, product
-from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
-_Marked = TypeVar("_Marked")
 _FRAMES_BEHIND, _FRAMES_AHEAD = 17, 4  # Two steps of 3 fps footage stored at 24, and the longest flash.
 _THUMBNAIL, _PATCH, _REACH = 32, 4, 6
 # Mismatch, on real footage, seldom passes 0.3 within a shot, even at 3 fps. Only a cut within one scene stays below.
@@ -25,14 +23,12 @@ def mark_cuts(frames: Iterable[Image.Image]) -> Iterator[tuple[Image.Image, bool
     return mark_cuts_by(lambda frame: frame, frames)
 
 
-def mark_cuts_by(
-    image_of: Callable[[_Marked], Image.Image], items: Iterable[_Marked]
-) -> Iterator[tuple[_Marked, bool]]:
+def mark_cuts_by[Item](image_of: Callable[[Item], Image.Image], items: Iterable[Item]) -> Iterator[tuple[Item, bool]]:
     """`mark_cuts` for items that hold a frame."""
-    waiting: deque[_Marked] = deque()
+    waiting: deque[Item] = deque()
     changes: deque[_FrameChange] = deque(maxlen=_FRAMES_BEHIND + 1 + _FRAMES_AHEAD)
 
-    def oldest() -> tuple[_Marked, bool]:
+    def oldest() -> tuple[Item, bool]:
         seen, now = list(changes), len(changes) - len(waiting)
         return waiting.popleft(), _is_cut(seen[now], seen[:now][::-1], seen[now + 1 :])
 

@@ -65,7 +65,6 @@ def join_modules(entries: list[Path]) -> str:
     """One module that does what `entries` do, after all the modules that they import relatively."""
     bodies: dict[Path, str] = {}
     imports: dict[Path, list[Path]] = {}
-    futures: set[str] = set()
     owners: dict[str, str] = {}
     waiting = list(entries)
     while waiting:
@@ -74,11 +73,8 @@ def join_modules(entries: list[Path]) -> str:
         source = file.read_text(encoding="utf-8")
         lines, tree, imports[file] = source.splitlines(keepends=True), ast.parse(source), []
         for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom) and (node.level or node.module == "__future__"):
-                if node.level:
-                    imports[file].append(_imported_file(file, node, tree))
-                else:
-                    futures.add(ast.unparse(node) + "\n")
+            if isinstance(node, ast.ImportFrom) and node.level:
+                imports[file].append(_imported_file(file, node, tree))
                 for number in range(node.lineno - 1, node.end_lineno or node.lineno):
                     lines[number] = ""
         title = f"{file.parent.name}/{file.name}"
@@ -88,7 +84,7 @@ def join_modules(entries: list[Path]) -> str:
         bodies[file] = f"\n\n# {'=' * 20} {title} {'=' * 20}\n{''.join(lines)}"
         waiting += imports[file]
     header = "# diffusers-gridvid (Apache-2.0): its inference modules, joined when this checkpoint was saved.\n"
-    return "".join([header, *sorted(futures), *(bodies[file] for file in TopologicalSorter(imports).static_order())])
+    return "".join([header, *(bodies[file] for file in TopologicalSorter(imports).static_order())])
 
 
 def _imported_file(file: Path, node: ast.ImportFrom, tree: ast.Module) -> Path:
@@ -106,6 +102,8 @@ def _bound_names(tree: ast.Module, title: str) -> Iterator[tuple[str, str]]:
     for node in tree.body:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             yield node.name, title
+        elif isinstance(node, ast.TypeAlias):
+            yield node.name.id, title
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 yield from ((name.id, title) for name in ast.walk(target) if isinstance(name, ast.Name))

@@ -23,7 +23,7 @@ class SpriteWorld:
         self.look = hashlib.sha256(b"".join(picture.tobytes() for picture in pictures)).hexdigest()
 
     @classmethod
-    def from_folder(cls, folder: Path) -> "SpriteWorld":
+    def from_folder(cls, folder: Path) -> SpriteWorld:
         """One subject for each PNG or WebP file, named after it."""
         files = [file for file in folder.iterdir() if file.suffix.lower() in (".png", ".webp")]
         if not files:
@@ -31,7 +31,7 @@ class SpriteWorld:
         return cls({file.stem.lower().replace("_", " "): Image.open(file).convert("RGBA") for file in files})
 
     @classmethod
-    def from_emoji(cls) -> "SpriteWorld":
+    def from_emoji(cls) -> SpriteWorld:
         """The starter's subjects, from Noto Color Emoji."""
         try:
             font = ImageFont.truetype("NotoColorEmoji.ttf", 109)  # The only size that this bitmap font has.

@@ -21,12 +21,12 @@ def trained_changes(state: Path, start: Tensors) -> Tensors:
     return weights | changes
 
 
-def write_adapter(run: "Run", file: Path, grid: GridConfig, unets: dict[str, Tensors], hub_id: str | None) -> None:
+def write_adapter(run: Run, file: Path, grid: GridConfig, unets: dict[str, Tensors], hub_id: str | None) -> None:
     # What can be drawn is up to the checkpoint that it goes on, so it declares no domain.
     replace(_settings(run, replace(grid, domain=None)), base=hub_id).save(file, unets)
 
 
-def write_snapshot(run: "Run", name: str, step: int) -> None:
+def write_snapshot(run: Run, name: str, step: int) -> None:
     """The model as the stage `name` just saved it. Only the stage's last few are kept."""
     folder = run.folder / "snapshots"
     names = [other for other in run.patterns if run.state(other).exists() and other in (name, *run.ready_networks())]
@@ -40,7 +40,7 @@ def write_snapshot(run: "Run", name: str, step: int) -> None:
         old.unlink()
 
 
-def _settings(run: "Run", grid: GridConfig) -> GridAdapter:
+def _settings(run: Run, grid: GridConfig) -> GridAdapter:
     schedulers = {name: dict(scheduler.config) for name, scheduler in run.own_schedulers().items()}
     public = {name: {k: v for k, v in config.items() if k[0] != "_"} for name, config in schedulers.items()}
     return GridAdapter(asdict(grid), describe_family(run.shared), public)

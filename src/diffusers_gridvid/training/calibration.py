@@ -42,10 +42,10 @@ class Score(NamedTuple):
     colour: float
     flicker: float
 
-    def looks_steady_beside(self, other: "Score") -> bool:
+    def looks_steady_beside(self, other: Score) -> bool:
         return max(self.colour - other.colour, self.flicker - other.flicker) <= _VISIBLE_LEVELS
 
-    def beats(self, other: "Score") -> bool:
+    def beats(self, other: Score) -> bool:
         return self.looks_steady_beside(other) and self.distance < other.distance
 
     def __str__(self) -> str:

@@ -51,7 +51,7 @@ class Dataset:
     """Called once, before the clips are read."""
 
     @classmethod
-    def from_path(cls, path: Path, caption: str | None = None, captioner: str | None = None) -> "Dataset":
+    def from_path(cls, path: Path, caption: str | None = None, captioner: str | None = None) -> Dataset:
         """Clips with no caption get one from the model `captioner`, or else `caption`."""
         if not path.exists():
             raise FileNotFoundError(f"There is no file or folder {path}.")

@@ -43,7 +43,7 @@ class State:
             save_file(tensors, draft, facts)
 
     @classmethod
-    def load(cls, path: Path, parts: tuple[str, ...] = ("weights", "average", "optimizer")) -> "State":
+    def load(cls, path: Path, parts: tuple[str, ...] = ("weights", "average", "optimizer")) -> State:
         """Reads `parts` and leaves the others empty."""
         with safe_open(path, "pt") as file:
             facts = file.metadata()
