@@ -67,6 +67,12 @@ def test_help_and_mistakes_never_import_torch(python):
     )
 
 
+def test_nothing_is_printed_after_the_progress_bar(checkpoint, tmp_path):
+    command = [sys.executable, "-m", "diffusers_gridvid.cli", "generate", "a cat", "--model", checkpoint, "--frames=2"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stderr.splitlines()[-1].startswith("100%")
+
+
 def test_a_closed_terminal_leaves_a_playable_video(checkpoint, tmp_path):
     arguments = ["generate", "a cat", "--model", checkpoint, "--frames", "100000", "-o", "long.mp4"]
     with subprocess.Popen(

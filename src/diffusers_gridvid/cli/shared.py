@@ -1,6 +1,7 @@
 """Arguments and steps that several commands have in common."""
 
 import argparse
+import atexit
 import gc
 import math
 import os
@@ -106,6 +107,7 @@ def add_footage_arguments(parser: argparse.ArgumentParser) -> None:
 @cache
 def import_libraries(module: str = "..loading", libraries: tuple[str, ...] = ("diffusers", "transformers")) -> None:
     """Import `module` with torch and `libraries`, leaving one progress bar: the video's."""
+    atexit.register(_mute_teardown)  # Before the libraries register theirs, so that it runs after those.
     gc.disable()  # They make millions of objects that never die. Scanning those is a third of a short command's time.
     # They warn of every cast, and of the torchvision that we never use.
     chatter = {"diffusers": "models.modeling_utils", "transformers": "utils.import_utils"}
@@ -116,6 +118,11 @@ def import_libraries(module: str = "..loading", libraries: tuple[str, ...] = ("d
     import_module(module, __package__)
     gc.freeze()
     gc.enable()
+
+
+def _mute_teardown() -> None:
+    """Frozen objects are never freed, and Triton would list its own as leaks. Freeing them all takes about a second."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def load(args: argparse.Namespace, model: str | None = None) -> Any:
