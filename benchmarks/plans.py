@@ -134,8 +134,7 @@ def wraps(count=100):
     videos = PIPE([take.caption() for take in takes], count, image=first, generator=seeded()).frames
     for take, video in zip(takes, videos, strict=True):
         for frame in range(9, count, 9):
-            x, y, size = take.pose(frame)
-            where = "whole" if size / 2 <= min(x, y) and max(x, y) <= 128 - size / 2 else "across"
+            where = "whole" if take.is_whole(frame) else "across"
             right[where].append(JUDGE.sight(video[frame]).subject == take.subject)
     report("wraps", **{f"subject_right_when_{where}": fmean(each) for where, each in right.items()})
     rows = [(take.caption(), video[27::9]) for take, video in zip(takes, videos, strict=True)]

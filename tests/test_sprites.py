@@ -10,9 +10,9 @@ from PIL import Image
 from diffusers_gridvid.data.shots import Span
 from diffusers_gridvid.sprites.backdrops import backdrop
 from diffusers_gridvid.sprites.dataset import sprite_dataset
-from diffusers_gridvid.sprites.excerpts import training_clips
+from diffusers_gridvid.sprites.excerpts import _keys_of_a_wrap, training_clips
 from diffusers_gridvid.sprites.judge import SpriteJudge, is_steady, verdict
-from diffusers_gridvid.sprites.takes import Take, is_held_out, opening_take, openings, sprite_takes
+from diffusers_gridvid.sprites.takes import HEADINGS, Take, is_held_out, opening_take, openings, sprite_takes
 from diffusers_gridvid.sprites.vocabulary import MOTIONS, SCENES
 from diffusers_gridvid.sprites.world import SpriteWorld
 from diffusers_gridvid.training.setup import make_setup
@@ -44,6 +44,13 @@ def test_a_motion_opens_in_many_ways_stays_in_view_and_never_stops(motion):
 def test_held_out_combinations_are_never_trained_on(world):
     unseen = {Take(*triple).caption() for triple in product(world.tiles, MOTIONS, SCENES) if is_held_out(*triple)}
     assert unseen and not unseen & {clip.caption for clip in training_clips(world, 2000)}
+
+
+@pytest.mark.parametrize("motion", HEADINGS)
+def test_a_wrap_is_shown_from_whole_to_whole(motion):
+    for take in openings(motion):
+        whole = [take.is_whole(9 * key) for key in _keys_of_a_wrap(take)]
+        assert whole[:2] == whole[-2:] == [True, True] and whole[2:-2] and not any(whole[2:-2])
 
 
 def test_a_key_grid_never_sees_a_bounce_fall_without_a_rebound(world):

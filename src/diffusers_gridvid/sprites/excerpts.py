@@ -28,10 +28,17 @@ from .world import SpriteWorld
 
 _LAP_KEYS = 16  # Key frames that the slowest subject takes to cross the frame.
 _LATER_KEYS, _TWO_WINDOWS = 14, 7
-# Of every 21 clips: "opening" and "later" are key frames, and a number is the stride of the frames between them.
-_MIX: tuple[str | int, ...] = ("opening", 3, "later", 1, 2, *("opening", 3, "opening", 1, "opening") * 3, "later")
-# A pulsing subject has more sizes to learn than others do, and a bounce's in-betweens cover the most ground.
-_TWICE_AS_COMMON: dict[str | int, tuple[str, ...]] = {"opening": PULSES, 3: ("bouncing",), 1: ("bouncing",)}
+# Of every 23 clips: "opening" and "later" are key frames, and a number is the stride of the frames between them.
+_MIX: tuple[str | int, ...] = ("opening", 3, "later", 1, 2, *("opening", 3, "opening", 1, "opening", "later") * 3)
+# The motions that come again in each round. A pulsing subject has more sizes to learn than others do, a moving one has
+# every slice of itself at an edge, and a bounce's in-betweens cover the most ground.
+_REPEATED: dict[str | int, list[str]] = {
+    "opening": [*PULSES],
+    "later": [*HEADINGS] * 2,
+    3: ["bouncing"],
+    1: ["bouncing"],
+}
+_WRAP_SHARE = 0.75  # Of a moving subject's later clips: those that show only its way across an edge.
 _WORD_DROPOUT = 0.04
 
 
@@ -71,10 +78,10 @@ def _read(world: SpriteWorld, take: Take, frames: list[float], fps: float | None
 
 
 def _keys_and_windows(combinations: list[Combination], rng: random.Random) -> Iterator[_Excerpt]:
-    turns = {
-        kind: cycle(combinations + [triple for triple in combinations if triple[1] in _TWICE_AS_COMMON.get(kind, ())])
-        for kind in _MIX
-    }
+    def one_round(motions: list[str]) -> list[Combination]:
+        return [triple for triple in combinations for _ in range(1 + motions.count(triple[1]))]
+
+    turns = {kind: cycle(one_round(_REPEATED.get(kind, []))) for kind in _MIX}
     for kind in cycle(_MIX):
         take = opening_take(*next(turns[kind]), rng)
         if kind == "opening":
@@ -91,7 +98,21 @@ def _later_keys(take: Take, rng: random.Random) -> _Excerpt:
         x, y = (rng.randrange(0, SIDE, LATTICE) for _ in "xy")
         take = as_fast_as_fits(replace(take, x=x, y=y)) if take.motion in HEADINGS else replace(take, x=x)
     start = rng.randrange(1, KEY_STRIDE) if rng.random() < 0.1 else 0
-    return _Excerpt(take, start, KEY_STRIDE, _LATER_KEYS if take.motion in HEADINGS else _LATER_KEYS // 2 + 1)
+    if take.motion not in HEADINGS:
+        return _Excerpt(take, start, KEY_STRIDE, _LATER_KEYS // 2 + 1)
+    if rng.random() < _WRAP_SHARE:
+        keys = _keys_of_a_wrap(take)
+        return _Excerpt(take, start + KEY_STRIDE * keys.start, KEY_STRIDE, len(keys))
+    return _Excerpt(take, start, KEY_STRIDE, _LATER_KEYS)
+
+
+def _keys_of_a_wrap(take: Take) -> range:
+    """From two key frames before the subject reaches an edge to the second in which it is whole again."""
+    across = [not take.is_whole(KEY_STRIDE * key) for key in range(_LATER_KEYS + _LAP_KEYS)]
+    if all(across):  # It moves along an edge.
+        return range(_LATER_KEYS)
+    first = across.index(True)
+    return range(first - 2, across.index(False, first) + 2)
 
 
 def _windows(take: Take, spacing: int, rng: random.Random) -> _Excerpt:

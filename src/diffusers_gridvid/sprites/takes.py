@@ -52,6 +52,11 @@ class Take:
         span, grown = largest - smallest, self.size - smallest + (travel if self.motion == "growing" else -travel)
         return self.x, self.y, largest - abs(grown % (2 * span) - span)
 
+    def is_whole(self, frame: float) -> bool:
+        """Whether none of the subject lies across an edge."""
+        x, y, size = self.pose(frame)
+        return all(size / 2 <= centre <= SIDE - size / 2 for centre in (x, y))
+
     def caption(self, motion: bool = True, scene: bool = True) -> str:
         parts = (subject_phrase(self.subject), motion and MOTIONS[self.motion][0], scene and SCENES[self.scene][0])
         return " ".join(part for part in parts if part)
@@ -114,5 +119,4 @@ def _bounce_height(pace: int) -> int:
 
 
 def _stays_in_view(take: Take) -> bool:
-    poses = map(take.pose, range(0, OPENING_FRAMES, KEY_STRIDE))
-    return all(size / 2 <= centre <= SIDE - size / 2 for x, y, size in poses for centre in (x, y))
+    return all(map(take.is_whole, range(0, OPENING_FRAMES, KEY_STRIDE)))
