@@ -56,6 +56,17 @@ def test_it_draws_what_is_asked(starter, emoji_world):
     assert sum(map(is_steady, watched)) >= 18
 
 
+def test_a_new_subject_is_drawn_and_the_same_one_keeps_its_place(starter, emoji_world):
+    def keys_after(prompt):
+        prompts = {0: "a fox moving left in the snow", 18: prompt}
+        videos = starter(prompts, 37, num_videos_per_prompt=4, in_betweens="warp", generator=seeded()).frames
+        return [[judge.sight(frame) for frame in video[9::9]] for video in videos]
+
+    judge = SpriteJudge(emoji_world)
+    assert sum(seen.subject == "frog" for keys in keys_after("a frog bouncing at night") for seen in keys[1:]) >= 11
+    assert all(abs(keys[1].x - keys[0].x) <= 8 for keys in keys_after("a fox moving down"))
+
+
 @pytest.mark.parametrize("prompt", ["a fox moving left in the snow", "a crab bouncing underwater"])
 def test_twelve_seeds_give_at_least_eight_different_videos(starter, emoji_world, prompt):
     judge, different = SpriteJudge(emoji_world), []

@@ -12,6 +12,7 @@ from ..engine.call import Call
 from ..engine.codecs import Codec
 from ..engine.conditions import Conditions, known_cells
 from ..engine.denoise import AddOn, Denoiser, guidance
+from ..engine.domain import Domain
 from ..engine.frames import Frame
 from ..engine.inputs import open_paths
 from ..engine.schedulers import start_scheduler
@@ -45,9 +46,13 @@ class KeyGridDrawer:
             raise ValueError("An IP-Adapter's image needs an IP-Adapter, loaded into the UNet that this preset uses.")
 
     def draw(self, step: Step, frames: Mapping[int, Frame]) -> list[Frame]:
-        codec = self.call.codec
+        codec, config = self.call.codec, self.call.request.config
         noise, generators = self.call.start(step)
-        if step.known or not self.call.request.config.first_cell_first:
+        if config.first_cell_first and step.known == (0,) and self._subject_changes(step):
+            # A held cell of the old subject cannot say where the new one is, so this grid opens as a video does.
+            following = (*step.frames[1:], step.frames[-1] + config.stride)
+            step = replace(step, frames=following, known=(), new=tuple(cell - 1 for cell in step.new))
+        if step.known or not config.first_cell_first:
             return self._draw_grid(step, frames, noise, generators)
         # Four noisy cells cannot agree on where things are, but three can follow a clean one.
         alone = replace(step, frames=step.frames[:1])
@@ -56,6 +61,18 @@ class KeyGridDrawer:
             return [opening]
         rest = replace(step, known=(0,), new=step.new[1:])
         return [opening, *self._draw_grid(rest, {step.frames[0]: opening}, noise, generators)]
+
+    def _subject_changes(self, step: Step) -> bool:
+        """From the step's first cell to its first new one. Only a closed domain says what a prompt's subject is."""
+        request = self.call.request
+        if not (request.config.domain and request.changes):
+            return False
+        domain = Domain(request.config.domain)
+        before, after = (
+            [domain.read(prompt).parts.get("subject") for prompt in request.prompts_at(frame)]
+            for frame in (step.frames[0], step.start)
+        )
+        return before != after
 
     def _draw_grid(
         self, step: Step, frames: Mapping[int, Frame], noise: torch.Tensor, generators: list[torch.Generator]
