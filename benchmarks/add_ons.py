@@ -189,7 +189,7 @@ def ip_adapter():
     encoder.save_pretrained(FOLDER / "image_encoder")
     weights = {f"image_proj.{key.replace('image_embeds', 'proj')}": w for key, w in projector.state_dict().items()}
     weights |= {f"ip_adapter.1.{key.replace('.0.', '.')}": w for key, w in attention.state_dict().items()}
-    WORLD.render(Take("car", "left", "sunset"), 9).save(FOLDER / "picture.png")
+    WORLD.render(Take("car", "left", "underwater"), 9).save(FOLDER / "picture.png")
     file = save(weights, FOLDER / "ip-adapter.safetensors")
     return ["a turtle moving right", "--ip-adapter", file, "--ip-adapter-image", FOLDER / "picture.png"]
 
