@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from accelerate.state import AcceleratorState
 from diffusers import AutoencoderKL
+from huggingface_hub import constants
 from hypothesis import settings
 from miniatures import grid_pipeline, moving_square, stock_pipeline
 from mock_hub import serve_hub
@@ -21,6 +22,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 RELEASE = "0d3ad09"
+
+# An environment may ask to wait for ever, but httpcore2 2.19 overflows on a timeout of over 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(constants.HF_HUB_ETAG_TIMEOUT)
 
 
 def skip_outside_ci(reason):
