@@ -28,7 +28,7 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture(scope="module")
 def starter():
-    return load_pipeline()
+    return load_pipeline(dtype=torch.float32)  # So that a seed draws the same videos on every CPU.
 
 
 def test_it_fits_the_package_and_loads_in_one_dtype():
