@@ -300,7 +300,7 @@ def test_a_remembered_caption_is_encoded_as_a_new_one_is(lone_cell_task):
 
 
 def test_the_paper_recipe_learns_from_sprites(train, sprite_folder):
-    train("--recipe", "paper", "--set", "sprite_clips=5", data=f"sprites:{sprite_folder}")
+    train("--recipe", "paper", "--set", "sprite_clips=23", data=f"sprites:{sprite_folder}")
     assert len(load_pipeline("out")("a kite", 1).frames[0]) == 1
 
 

@@ -22,7 +22,7 @@ from .config import TrainConfig
 
 # (steps, image guidance), by rising cost in UNet calls.
 _CANDIDATES = [(1, 1.0), (2, 1.0), (4, 1.0), (2, 1.5), (8, 1.0), (4, 1.5), (16, 1.0), (8, 1.5), (16, 1.5)]
-_NEAR_BEST, _VISIBLE_LEVELS, _FOOTAGE_MARGIN_DB = 1.1, 2, 4.5
+_NEAR_BEST, _VISIBLE_LEVELS, _FOOTAGE_MARGIN_DB = 1.1, 2, 7.5
 
 
 class Gap(NamedTuple):
@@ -138,9 +138,9 @@ def _draw_window(pipe: VideoPipeline, settings: dict[str, float | str], gap: Gap
 
 @torch.no_grad()
 def measure_footage_psnr(pipe: VideoPipeline, clips: Iterable[Clip | Rejection]) -> float:
-    """Well below the VAE's worst on its own clips: footage that scores lower is from another world."""
+    """Well below the VAE's scores on the hardest of its own clips: footage that scores lower is from another world."""
     grid, codec = pipe.grid_config, pipe.make_codec()
     usable = (clip for clip in islice(clips, 64) if isinstance(clip, Clip))
     firsts = (next(next(read_shots(clip, grid.latent_aligned_size, grid.fps))) for clip in usable)
-    worst = min(codec.round_trip_psnr(to_signal(stack_frames([frame]))) for frame in firsts)
-    return round(worst - _FOOTAGE_MARGIN_DB, 1)
+    scores = sorted(codec.round_trip_psnr(to_signal(stack_frames([frame]))) for frame in firsts)
+    return round(scores[len(scores) // 8] - _FOOTAGE_MARGIN_DB, 1)  # The very worst is a matter of luck.
